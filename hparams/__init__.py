@@ -1,0 +1,1 @@
+"""The registered hyperparameter sets, one file a family. Installed as t2t_sbd.hparams."""

@@ -1,0 +1,31 @@
+"""Sets that give a useful model on a laptop in minutes. They differ only in the objective."""
+
+from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.registry import register_hparams
+
+
+@register_hparams
+def transformer_cpu() -> HParams:
+    """2+2 layers of width 128, at a peak learning rate of 0.004."""
+    return HParams(
+        num_hidden_layers=2,
+        hidden_size=128,
+        filter_size=512,
+        num_heads=4,
+        layer_prepostprocess_dropout=0.2,
+        attention_dropout=0.0,
+        relu_dropout=0.0,
+        batch_size=2048,
+        learning_rate_constant=0.8,
+        learning_rate_warmup_steps=300,
+        optimizer_adam_beta2=0.98,
+        max_epochs=30,
+        max_updates=20_000,
+        checkpoint_steps=200,
+    )
+
+
+@register_hparams
+def transformer_cpu_sbd() -> HParams:
+    """`transformer_cpu` with the backward teacher."""
+    return transformer_cpu().replace(model="transformer_sbd")

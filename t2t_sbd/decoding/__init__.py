@@ -1,0 +1,1 @@
+"""Search, and the Translator built on it."""

@@ -1,0 +1,131 @@
+"""Every hyperparameter, with its default (that of `transformer_base`) and its help."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import ClassVar
+
+from t2t_sbd.errors import UserError, unknown_name
+from t2t_sbd.settings import Settings, setting
+
+SCHEDULE_FACTORS = ("constant", "linear_warmup", "rsqrt_decay", "rsqrt_hidden_size", "legacy")
+
+
+@dataclasses.dataclass(frozen=True)
+class HParams(Settings):
+    """What decides a model and how it learns."""
+
+    KIND: ClassVar[str] = "hyperparameter"
+    REMEDIES: ClassVar[Mapping[str, str]] = {
+        "learning_rate": "set learning_rate_constant",
+        "dropout": "set layer_prepostprocess_dropout, attention_dropout or relu_dropout",
+        "layer_preprocess_sequence": "set layer_norm_position to pre or post",
+        "layer_postprocess_sequence": "set layer_norm_position to pre or post",
+    }
+
+    model: str = setting("transformer", "The registered model.", architecture=True)
+    hidden_size: int = setting(512, "Width of embeddings and states.", least=4, architecture=True)
+    filter_size: int = setting(
+        2048, "Width inside feed-forward blocks.", least=1, architecture=True
+    )
+    num_heads: int = setting(8, "Attention heads.", least=1, architecture=True)
+    num_hidden_layers: int = setting(6, "Layers of each stack.", least=1, architecture=True)
+    num_encoder_layers: int = setting(
+        0, "Encoder layers; 0 takes `num_hidden_layers`.", least=0, architecture=True
+    )
+    num_decoder_layers: int = setting(
+        0, "Layers of each decoder; 0 takes `num_hidden_layers`.", least=0, architecture=True
+    )
+    layer_norm_position: str = setting(
+        "pre",
+        "Normalise before each block, or after its residual sum as in the 2017 paper.",
+        choices=("pre", "post"),
+        architecture=True,
+    )
+    norm_epsilon: float = setting(1e-6, "Added to the variance.", least=1e-30, architecture=True)
+    shared_embedding_and_softmax_weights: bool = setting(
+        True, "One matrix embeds source and target and projects to logits.", architecture=True
+    )
+
+    layer_prepostprocess_dropout: float = setting(
+        0.1, "Dropout on each stack's input and each block's result.", least=0, below=1
+    )
+    attention_dropout: float = setting(0.1, "Dropout on attention weights.", least=0, below=1)
+    relu_dropout: float = setting(0.1, "Dropout inside feed-forward blocks.", least=0, below=1)
+    label_smoothing: float = setting(0.1, "Probability given to wrong labels.", least=0, below=1)
+
+    batch_size: int = setting(4096, "Tokens a replica takes at once, padding included.", least=1)
+    optimizer_multistep_accumulate_steps: int = setting(
+        1, "Batches that each replica adds up for one update.", least=1
+    )
+    max_length: int = setting(256, "Pairs with more pieces on a side are not trained on.", least=2)
+    tokens_per_pass: int = setting(
+        0,
+        "Larger batches are split into passes with the same gradient; 0 fits them to the memory.",
+        least=0,
+    )
+    precision: str = setting(
+        "auto",
+        "Of matrix products in training; `auto` takes 16 bits where the hardware has them.",
+        choices=("auto", "float32", "bfloat16", "float16"),
+    )
+    xla: bool = setting(False, "Compile the forward and backward pass with XLA.")
+
+    learning_rate_schedule: str = setting(
+        "constant*linear_warmup*rsqrt_decay*rsqrt_hidden_size", "Factors of the learning rate."
+    )
+    learning_rate_constant: float = setting(2.0, "The `constant` factor.", least=0)
+    learning_rate_warmup_steps: int = setting(8000, "Updates to the peak rate.", least=1)
+    optimizer_adam_beta1: float = setting(0.9, "Adam's decay of the mean.", least=0, below=1)
+    optimizer_adam_beta2: float = setting(0.997, "Adam's decay of the square.", least=0, below=1)
+    optimizer_adam_epsilon: float = setting(1e-9, "Adam's epsilon.", least=1e-30)
+    clip_grad_norm: float = setting(0.0, "Limit on an update's gradient norm; 0 is none.", least=0)
+
+    max_epochs: int = setting(100, "Passes over the corpus in a run of no given length.", least=1)
+    max_updates: int = setting(300_000, "Upper limit on such a run's updates.", least=1)
+    checkpoint_steps: int = setting(1000, "The default of `--local_eval_frequency`.", least=1)
+    average_checkpoints: int = setting(5, "Last checkpoints averaged when a run ends.", least=1)
+
+    sbd_annealing: bool = setting(True, "Weigh the terms by λ (Eq. 10), or add them (Eq. 8).")
+    sbd_warm_steps: int = setting(
+        0,
+        "w of Eq. 11; 0 takes 15 passes over the corpus, but at most a tenth of the run.",
+        least=0,
+    )
+    sbd_logit_weight: float = setting(1.0, "Weight of logit distillation.", least=0)
+    sbd_hidden_weight: float = setting(1.0, "Weight of hidden-state distillation.", least=0)
+    sbd_stop_teacher_gradient: bool = setting(
+        True, "Keep the distillation gradient out of the backward decoder."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.hidden_size % 2 or self.hidden_size % self.num_heads:
+            raise UserError(
+                f"hidden_size ({self.hidden_size}) must be even and a multiple of "
+                f"num_heads ({self.num_heads})."
+            )
+        for factor in self.schedule_factors:
+            if factor not in SCHEDULE_FACTORS:
+                raise unknown_name("learning_rate_schedule factor", factor, SCHEDULE_FACTORS)
+
+    @property
+    def encoder_layers(self) -> int:
+        return self.num_encoder_layers or self.num_hidden_layers
+
+    @property
+    def decoder_layers(self) -> int:
+        return self.num_decoder_layers or self.num_hidden_layers
+
+    @property
+    def schedule_factors(self) -> list[str]:
+        return [factor.strip() for factor in self.learning_rate_schedule.split("*")]
+
+    def differences(self, other: "HParams", *, architecture: bool) -> list[str]:
+        """Phrases that name where `other` differs, in or outside the architecture."""
+        return [
+            f"{field.name} is {getattr(self, field.name)} in the run, "
+            f"{getattr(other, field.name)} now"
+            for field in dataclasses.fields(self)
+            if field.metadata["architecture"] == architecture
+            and getattr(self, field.name) != getattr(other, field.name)
+        ]

@@ -1,0 +1,1 @@
+"""One file a model: its wiring and its training objective."""

@@ -1,0 +1,1 @@
+"""Reading what tensor2tensor wrote. Nothing outside this package knows its formats."""
