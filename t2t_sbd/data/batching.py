@@ -1,0 +1,133 @@
+"""An endless, resumable stream of batches by token count.
+
+Each epoch takes the shards in a new order, in blocks of about 100,000 pairs. A block is shuffled,
+sorted by length and cut into batches, which are shuffled in turn. All of it follows from the seed,
+so two numbers say where the stream stands, and resuming reads one block whatever the corpus's size.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from t2t_sbd.data.batch import Batch
+from t2t_sbd.data.prepared import PreparedData
+from t2t_sbd.errors import UserError
+
+_BLOCK_PAIRS = 100_000
+
+
+class Position(NamedTuple):
+    block: int  # counted over all epochs
+    batch: int  # within the block
+
+
+@dataclasses.dataclass(frozen=True)
+class Buckets:
+    """The shapes that batches may take."""
+
+    tokens: int
+    """The most tokens in a batch, padding included, on its longer side."""
+    max_length: int
+    multiple: int = 1
+    """Lengths, and rows where there are as many, are multiples of this."""
+    few: bool = False
+    """Both sides take their bucket's shape, of which there are three an octave, for XLA."""
+
+    def widths(self) -> np.ndarray:
+        """The padded length for each length from 0 to `max_length`."""
+        lengths = np.maximum(1, np.arange(self.max_length + 1))
+        grid = np.full_like(lengths, self.multiple)
+        if self.few:
+            grid = np.maximum(grid, 2 ** np.ceil(np.log2(lengths)).astype(int) // 4)
+        return -(-lengths // grid) * grid
+
+    def rows(self) -> np.ndarray:
+        """The pairs in a batch whose longest has each length."""
+        rows = np.maximum(1, self.tokens // self.widths())
+        return np.where(rows < self.multiple, rows, rows // self.multiple * self.multiple)
+
+
+class BatchStream:
+    def __init__(self, data: PreparedData, buckets: Buckets, seed: int) -> None:
+        self._data = data
+        self._buckets = buckets
+        self._seed = seed
+        self._counts = np.array(data.length_counts[: buckets.max_length + 1])
+        if not self._counts.sum():
+            raise UserError(f"Every pair is longer than max_length={buckets.max_length}. Raise it.")
+        self._blocks = min(len(data.shards), math.ceil(sum(data.length_counts) / _BLOCK_PAIRS))
+
+    @property
+    def too_long(self) -> int:
+        """How many of the prepared pairs `max_length` leaves out."""
+        return sum(self._data.length_counts) - int(self._counts.sum())
+
+    @property
+    def batches_per_epoch(self) -> int:
+        return math.ceil((self._counts / self._buckets.rows()[: len(self._counts)]).sum())
+
+    def read(self, start: Position) -> Iterator[tuple[Batch, Position]]:
+        """Yields each batch from `start` on, with the position after it."""
+
+        def batches(block: tf.Tensor, pairs: Batch) -> tf.data.Dataset:
+            skipped = tf.where(block == start.block, tf.constant(start.batch, tf.int64), 0)
+            numbered = self._cut(block, pairs).enumerate().skip(skipped)
+            return numbered.map(lambda index, rows: (self._gather(pairs, rows), block, index + 1))
+
+        blocks = tf.data.Dataset.counter(start.block).flat_map(self._read_block).prefetch(1)
+        try:
+            for batch, block, index in blocks.flat_map(batches).prefetch(16).as_numpy_iterator():
+                yield batch, Position(int(block), int(index))
+        except tf.errors.DataLossError:
+            raise UserError(f"A shard in {self._data.folder} is damaged. Prepare anew.") from None
+
+    def _shuffled(self, values: tf.Tensor, key: tf.Tensor, use: int) -> tf.Tensor:
+        seed = tf.stack([tf.constant(self._seed, tf.int64), 3 * key + use])
+        return tf.random.experimental.stateless_shuffle(values, seed)
+
+    def _read_block(self, block: tf.Tensor) -> tf.data.Dataset:
+        """A dataset of one element: the block's number and all its pairs, ragged."""
+        shards = tf.constant([str(shard) for shard in self._data.shards])
+        shards = self._shuffled(shards, block // self._blocks, use=0)
+        records = tf.data.TFRecordDataset(shards[block % self._blocks :: self._blocks])
+        names = ["targets", "inputs"] if self._data.swapped else ["inputs", "targets"]
+
+        def parse(serialized: tf.Tensor) -> tuple[tf.Tensor, Batch]:
+            features = {name: tf.io.RaggedFeature(tf.int64) for name in names}
+            parsed = tf.io.parse_example(serialized, features)
+            return block, Batch(*(tf.cast(parsed[name], tf.int32) for name in names))
+
+        return records.batch(sum(self._data.length_counts)).map(parse)
+
+    def _cut(self, block: tf.Tensor, pairs: Batch) -> tf.data.Dataset:
+        """The row numbers of each of a block's batches."""
+        source, target = (tf.cast(side.row_lengths(), tf.int32) for side in pairs[:2])
+        length = tf.maximum(source, target)
+        order = tf.cast(tf.where(length <= self._buckets.max_length)[:, 0], tf.int32)
+        order = self._shuffled(order, block, use=1)
+        # Longest first, then alike in which side is the shorter: that leaves almost no padding.
+        key = -4 * (self._buckets.max_length + 1) * length + source - target
+        order = tf.gather(order, tf.argsort(tf.gather(key, order), stable=True))
+        rows = tf.gather(self._buckets.rows().astype("int32"), tf.gather(length, order))
+        _, starts = tf.while_loop(
+            lambda start, _: start < tf.size(order),
+            lambda start, starts: (start + rows[start], tf.concat([starts, [start]], 0)),
+            (0, tf.zeros([0], tf.int32)),
+            shape_invariants=(tf.TensorShape([]), tf.TensorShape([None])),
+        )
+        shuffled = tf.data.Dataset.from_tensor_slices(self._shuffled(starts, block, use=2))
+        return shuffled.map(lambda start: order[start : start + rows[start]])
+
+    def _gather(self, pairs: Batch, rows: tf.Tensor) -> Batch:
+        sides = [tf.gather(side, rows) for side in pairs]
+        lengths = tf.stack([tf.reduce_max(side.row_lengths()) for side in sides])
+        height = tf.size(rows, tf.int64)
+        if self._buckets.few:
+            lengths = tf.fill([len(sides)], tf.reduce_max(lengths))
+            height = tf.gather(self._buckets.rows(), lengths[0])
+        widths = tf.unstack(tf.gather(self._buckets.widths(), lengths))
+        return Batch(*(s.to_tensor(shape=[height, w]) for s, w in zip(sides, widths, strict=True)))

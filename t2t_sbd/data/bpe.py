@@ -1,0 +1,93 @@
+"""Our own vocabularies: SentencePiece BPE with byte fallback, so that no text is unknown."""
+
+import collections
+import io
+import itertools
+import logging
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import sentencepiece
+
+from t2t_sbd.data.vocabulary import Vocabulary
+from t2t_sbd.errors import UserError
+from t2t_sbd.tokens import EOS, PAD
+
+log = logging.getLogger(__name__)
+
+_RESERVED = 3 + 256  # PAD, EOS, the unknown piece that SentencePiece insists on, and the bytes
+_CHARACTER_COVERAGE = 0.9995  # rarer characters are spelt as bytes
+
+
+class BpeVocabulary(Vocabulary):
+    """Text is not normalised: it comes back as it went in, but for U+2581, which is a space."""
+
+    FILE_NAME = "vocabulary.model"
+
+    def __init__(self, content: bytes) -> None:
+        super().__init__(content)
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=content)
+
+    @property
+    def size(self) -> int:
+        return self._processor.vocab_size()
+
+    @property
+    def pieces(self) -> list[str]:
+        return self._processor.id_to_piece(list(range(self.size)))
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._processor.encode(list(texts))
+
+    def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
+        return [self._processor.decode([int(i) for i in ids]) for ids in sentences]
+
+    def in_graph(self) -> Any:
+        import tensorflow_text
+
+        # Not FastSentencepieceTokenizer, which accepts a BPE model and silently gives other ids.
+        return tensorflow_text.SentencepieceTokenizer(model=self.content)
+
+
+def learn_bpe(sentences: Sequence[str], size: int | None, corpus_bytes: int) -> BpeVocabulary:
+    """Learns a vocabulary from a sample of a corpus; with no `size`, the corpus decides."""
+    characters = _count_common_characters(sentences)
+    if size is None:
+        # About 4,000 for 30k short pairs, 12,000 for IWSLT and 32,000 for WMT.
+        size = min(32_000, 1000 * math.ceil(2 * math.sqrt(corpus_bytes) / 1000))
+        size = max(size, _RESERVED + 2 * characters)
+    if size < _RESERVED + characters:
+        raise UserError(
+            f"A vocabulary of {size} cannot hold this corpus's characters. "
+            f"Give --vocab_size={_RESERVED + characters} or more."
+        )
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(sentences),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=size,
+        hard_vocab_limit=False,
+        byte_fallback=True,
+        character_coverage=_CHARACTER_COVERAGE,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        pad_id=PAD,
+        eos_id=EOS,
+        unk_id=2,
+        bos_id=-1,
+        minloglevel=2,
+    )
+    vocabulary = BpeVocabulary(model.getvalue())
+    if vocabulary.size < size:
+        log.info("The corpus cannot fill %d pieces; lowered to %d.", size, vocabulary.size)
+    return vocabulary
+
+
+def _count_common_characters(sentences: Sequence[str]) -> int:
+    """An upper bound on the characters that get a piece of their own."""
+    counts = collections.Counter(itertools.chain.from_iterable(sentences))
+    covered = itertools.accumulate(count for _, count in counts.most_common())
+    enough = _CHARACTER_COVERAGE * counts.total()
+    return sum(total < enough for total in covered) + 2

@@ -1,0 +1,52 @@
+"""Lines of UTF-8 text, ended by LF and by nothing else."""
+
+import gzip
+import itertools
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from t2t_sbd.errors import UserError
+
+
+def open_bytes(path: Path) -> Any:
+    """Opens a file for reading, through gzip if its name ends in .gz."""
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+
+
+def decode_line(line: bytes, name: object, number: int) -> str:
+    """One line's text, without its byte-order mark and line end."""
+    try:
+        return line.decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise UserError(f"{name}, line {number}, is not UTF-8. Save the file as UTF-8.") from None
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    try:
+        with open_bytes(path) as stream:
+            for number, line in enumerate(stream, 1):
+                yield decode_line(line, path, number)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is not a whole gzip file ({error}). Fetch it again.") from None
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as stream:
+        stream.writelines(f"{line}\n" for line in lines)
+
+
+def aligned(names: Sequence[object], sides: Sequence[Iterable[str]]) -> Iterator[tuple[str, ...]]:
+    """Zips files line by line, and refuses different lengths. Blank lines at the end are free."""
+    counts = [0] * len(sides)
+    uneven = False
+    for row in itertools.zip_longest(*sides):
+        counts = [count + (line is not None) for count, line in zip(counts, row, strict=True)]
+        if None not in row:
+            yield row
+        elif any(line and line.strip() for line in row):
+            uneven = True
+    if uneven:
+        sizes = " but ".join(f"{n} has {c} lines" for n, c in zip(names, counts, strict=True))
+        raise UserError(f"{sizes}. They must have the same sentences, line for line.")

@@ -1,0 +1,178 @@
+"""From a Problem to a folder of prepared data: filter, hold out, learn pieces, encode, shuffle."""
+
+import collections
+import dataclasses
+import hashlib
+import itertools
+import json
+import logging
+import random
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from tqdm import tqdm
+
+from t2t_sbd.data.bpe import learn_bpe
+from t2t_sbd.data.prepared import write_split
+from t2t_sbd.data.problem import Pair, Problem
+from t2t_sbd.data.shards import write_shards
+from t2t_sbd.data.vocabulary import Vocabulary
+from t2t_sbd.errors import UserError
+from t2t_sbd.tokens import EOS
+
+log = logging.getLogger(__name__)
+
+_SEED = 1
+_SAMPLE_PAIRS = 250_000  # the vocabulary is learnt from this many, drawn evenly
+_SAMPLE_CHARACTERS = 1000  # of each; SentencePiece skips sentences over 4,192 bytes
+_MOST_HELD_OUT = 1000
+_LONGEST_PIECE = 32  # characters: a longer text than max_length of these need not be encoded
+
+
+@dataclasses.dataclass
+class _Tally:
+    """What became of the training pairs."""
+
+    dropped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    lengths: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
+    also_in_dev: int = 0
+    digest: Any = dataclasses.field(default_factory=hashlib.sha256)
+
+
+class Preparation:
+    """One pass over a problem's text, which is then spooled to disk, and one over the spool."""
+
+    def __init__(self, problem: Problem, tmp_dir: Path, max_length: int) -> None:
+        self._problem = problem
+        self._tmp_dir = tmp_dir
+        self._max_length = max_length
+        self._tally = _Tally()
+
+    def write(self, folder: Path, vocabulary: Vocabulary | int | None) -> dict[str, Any]:
+        """Fills `folder`, with the given vocabulary or a new one of the given size.
+
+        Returns the facts for its manifest.
+        """
+        dev = _clean_split(self._problem.dev_pairs(self._tmp_dir))
+        with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n", dir=folder) as spool:
+            sample, count, size = self._spool(spool)
+            held_out = [] if dev else _hold_out(sample, count)
+            held_sources = {source for source, _ in held_out}
+            if not isinstance(vocabulary, Vocabulary):
+                kept = (pair for pair in sample if pair[0] not in held_sources)
+                sentences = [side[:_SAMPLE_CHARACTERS] for pair in kept for side in pair]
+                vocabulary = learn_bpe(sentences, vocabulary, size)
+            spool.seek(0)
+            pairs = (tuple(json.loads(line)) for line in _progress(spool, "Encoding", count))
+            pairs = self._without(pairs, held_sources, set(dev))
+            shards = write_shards(folder, self._examples(pairs, vocabulary), count, _SEED)
+
+        self._report(len(held_out), vocabulary)
+        vocabulary.save(folder)
+        write_split(folder, "dev", dev or held_out)
+        if test := _clean_split(self._problem.test_pairs(self._tmp_dir)):
+            write_split(folder, "test", test)
+        tally = self._tally
+        return {
+            "vocabulary": vocabulary.digest,
+            "digest": tally.digest.hexdigest(),
+            "shards": {shard.name: shard.stat().st_size for shard in shards},
+            "length_counts": [tally.lengths[n] for n in range(max(tally.lengths) + 1)],
+            "dropped": dict(tally.dropped),
+            "also_in_dev": tally.also_in_dev,
+        }
+
+    def _spool(self, spool: IO[str]) -> tuple[list[Pair], int, int]:
+        """Writes the usable pairs out. Returns an even sample, their count and their bytes."""
+        sample: list[Pair] = []
+        generator = random.Random(_SEED)
+        count = size = 0
+        for pair in map(_clean, _progress(self._problem.train_pairs(self._tmp_dir), "Reading")):
+            if not all(pair):
+                self._tally.dropped["empty on a side"] += 1
+            elif max(map(len, pair)) > self._max_length * _LONGEST_PIECE:
+                self._tally.dropped["too long"] += 1
+            else:
+                line = json.dumps(pair, ensure_ascii=False) + "\n"
+                spool.write(line)
+                count += 1
+                size += len(pair[0].encode()) + len(pair[1].encode())
+                if len(sample) < _SAMPLE_PAIRS:
+                    sample.append(pair)
+                elif (slot := generator.randrange(count)) < _SAMPLE_PAIRS:
+                    sample[slot] = pair
+        if not count:
+            raise self._nothing_left()
+        return sample, count, size
+
+    def _without(self, pairs: Iterable[Any], held_sources: set[str], dev: set[Pair]) -> Any:
+        for pair in pairs:
+            if pair[0] in held_sources:
+                self._tally.dropped["held out"] += 1
+            else:
+                self._tally.also_in_dev += pair in dev
+                yield pair
+
+    def _examples(self, pairs: Iterator[Pair], vocabulary: Vocabulary) -> Iterator[dict[str, Any]]:
+        while chunk := list(itertools.islice(pairs, 10_000)):
+            encoded = [vocabulary.encode(side) for side in zip(*chunk, strict=True)]
+            for pair, source, target in zip(chunk, *encoded, strict=True):
+                shorter, longer = sorted((len(source) + 1, len(target) + 1))
+                if longer > self._max_length:
+                    self._tally.dropped["too long"] += 1
+                elif longer > 3 * shorter + 10:
+                    self._tally.dropped["unbalanced"] += 1
+                else:
+                    self._tally.lengths[longer] += 1
+                    self._tally.digest.update(f"{pair[0]}\n{pair[1]}\n".encode())
+                    yield {"inputs": [*source, EOS], "targets": [*target, EOS]}
+
+    def _report(self, held_out: int, vocabulary: Vocabulary) -> None:
+        tally = self._tally
+        if not tally.lengths:
+            raise self._nothing_left()
+        log.info("Kept %d training pairs, in %d pieces.", tally.lengths.total(), vocabulary.size)
+        if held_out:
+            log.info("There is no dev set, so %d pairs are held out as one.", held_out)
+        if tally.dropped:
+            log.info("Left out of training: %s.", self._reasons())
+        if tally.also_in_dev:
+            log.warning("%d training pairs also occur in dev, and flatter it.", tally.also_in_dev)
+
+    def _reasons(self) -> str:
+        return ", ".join(f"{count} {why}" for why, count in sorted(self._tally.dropped.items()))
+
+    def _nothing_left(self) -> UserError:
+        return UserError(
+            f"The corpus has no pair to train on ({self._reasons() or 'it is empty'}). "
+            "It needs one sentence a line, and lines that end in LF or CRLF."
+        )
+
+
+def _clean(pair: Pair) -> Pair:
+    if not (isinstance(pair, tuple | list) and [type(side) for side in pair] == [str, str]):
+        raise UserError(f"A Problem must yield (source, target) strings, not {pair!r:.80}.")
+    return pair[0].strip().replace("\n", " "), pair[1].strip().replace("\n", " ")
+
+
+def _clean_split(pairs: Iterable[Pair]) -> list[Pair]:
+    """Dev and test pairs are never dropped. A blank line on both sides is no pair."""
+    return [pair for pair in map(_clean, pairs) if any(pair)]
+
+
+def _hold_out(sample: list[Pair], count: int) -> list[Pair]:
+    """A twentieth of the distinct sources, at most 1,000, chosen by their hash."""
+    by_source = {pair[0]: pair for pair in reversed(sample)}
+    if len(by_source) < 2:
+        raise UserError(
+            f"The corpus has one source sentence ({count} pairs), too few to hold out a dev set. "
+            "It needs one sentence a line, and lines that end in LF or CRLF."
+        )
+    chosen = sorted(by_source, key=lambda source: hashlib.sha256(source.encode()).digest())
+    return [by_source[s] for s in chosen[: max(1, min(_MOST_HELD_OUT, len(by_source) // 20))]]
+
+
+def _progress(items: Iterable[Any], what: str, total: int | None = None) -> Iterable[Any]:
+    return tqdm(items, what, total, unit=" pairs", disable=None, leave=False, delay=2)

@@ -1,0 +1,80 @@
+"""A corpus that is ready to train on, and its folder's format."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from t2t_sbd.data.bpe import BpeVocabulary
+from t2t_sbd.data.lines import read_lines, write_lines
+from t2t_sbd.data.problem import Pair
+from t2t_sbd.data.vocabulary import Vocabulary
+from t2t_sbd.errors import UserError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+VOCABULARY_KINDS: tuple[type[Vocabulary], ...] = (BpeVocabulary,)
+
+
+@dataclasses.dataclass(frozen=True)
+class PreparedData:
+    """TFRecord shards of examples whose int64 `inputs` and `targets` end in EOS."""
+
+    folder: Path
+    shards: list[Path]
+    vocabulary: Vocabulary
+    length_counts: list[int]
+    """How many pairs have each length, which is that of the longer side with its EOS."""
+    digest: str
+    """Of the training pairs, in the direction in which they were prepared."""
+    dev: list[Pair]
+    bleu_tokenize: str | None = None
+    bleu_lowercase: bool = False
+    sbd_warm_steps: int | None = None
+    swapped: bool = False
+
+    @classmethod
+    def open(cls, folder: Path) -> "PreparedData":
+        manifest = read_manifest(folder)
+        for name, size in manifest["shards"].items():
+            if not (folder / name).is_file() or (folder / name).stat().st_size != size:
+                raise UserError(f"{folder / name} is damaged. Delete {folder} to prepare it anew.")
+        return cls(
+            folder=folder,
+            shards=[folder / name for name in manifest["shards"]],
+            vocabulary=load_vocabulary(folder),
+            length_counts=manifest["length_counts"],
+            digest=manifest["digest"],
+            dev=read_split(folder, "dev"),
+        )
+
+    def reversed(self) -> "PreparedData":
+        """The same corpus from target to source, as the suffix _rev asks."""
+        dev = [(target, source) for source, target in self.dev]
+        return dataclasses.replace(self, dev=dev, swapped=not self.swapped)
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    manifest = json.loads((folder / MANIFEST).read_bytes())
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{folder} was prepared by a newer t2t-sbd. Upgrade to read it.")
+    return manifest
+
+
+def load_vocabulary(folder: Path) -> Vocabulary:
+    """The vocabulary that `Vocabulary.save` put in a folder."""
+    for kind in VOCABULARY_KINDS:
+        if (folder / kind.FILE_NAME).is_file():
+            return kind((folder / kind.FILE_NAME).read_bytes())
+    raise UserError(f"{folder} has lost its vocabulary file. Restore it from a copy.")
+
+
+def write_split(folder: Path, split: str, pairs: Sequence[Pair]) -> None:
+    write_lines(folder / f"{split}.source", (pair[0] for pair in pairs))
+    write_lines(folder / f"{split}.target", (pair[1] for pair in pairs))
+
+
+def read_split(folder: Path, split: str) -> list[Pair]:
+    sides = (read_lines(folder / f"{split}.{side}") for side in ("source", "target"))
+    return list(zip(*sides, strict=True))

@@ -1,0 +1,52 @@
+"""A Problem names a corpus and says where its sentence pairs come from."""
+
+import hashlib
+import itertools
+from collections.abc import Iterable
+from pathlib import Path
+
+from t2t_sbd.registry import registered_name
+
+Pair = tuple[str, str]
+"""A source sentence and its translation."""
+
+
+class Problem:
+    """Subclass it, write `train_pairs`, and decorate the class with `register_problem`.
+
+    The methods take `tmp_dir`, the folder for downloads and other raw files.
+    """
+
+    approx_vocab_size: int | None = None
+    """Pieces in the joint vocabulary; None lets the size of the corpus decide."""
+    sbd_warm_steps: int | None = None
+    """The w that suits this corpus, in place of the default of 15 passes."""
+    bleu_tokenize: str | None = None
+    """sacreBLEU's tokeniser for dev BLEU; None takes zh for Chinese references, else 13a."""
+    bleu_lowercase: bool = False
+
+    @property
+    def name(self) -> str:
+        return registered_name(type(self))
+
+    def train_pairs(self, tmp_dir: Path) -> Iterable[Pair]:
+        raise NotImplementedError(f"{type(self).__name__} must define train_pairs(tmp_dir).")
+
+    def dev_pairs(self, tmp_dir: Path) -> Iterable[Pair]:
+        """With none, a small dev set is held out of the training pairs."""
+        return ()
+
+    def test_pairs(self, tmp_dir: Path) -> Iterable[Pair]:
+        """Written beside the prepared data for you to translate; training never reads them."""
+        return ()
+
+    def fingerprint(self, tmp_dir: Path) -> str:
+        """A text that changes whenever the pairs do, so that stale prepared data is never used.
+
+        The default reads every pair. Override it if you know a quicker way.
+        """
+        digest = hashlib.sha256()
+        for split in (self.train_pairs, self.dev_pairs, self.test_pairs):
+            for pair in itertools.chain(split(tmp_dir), [()]):
+                digest.update(ascii(pair).encode())
+        return digest.hexdigest()

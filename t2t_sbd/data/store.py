@@ -1,0 +1,166 @@
+"""The --data_dir: folders of prepared data, each named for what it was made from.
+
+A folder is never changed or replaced, so a run that reads one is safe from later preparations.
+"""
+
+import dataclasses
+import hashlib
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from t2t_sbd import atomic, registry
+from t2t_sbd.data.files_problem import FilesProblem
+from t2t_sbd.data.prepared import FORMAT_VERSION, MANIFEST, PreparedData, read_manifest
+from t2t_sbd.data.problem import Problem
+from t2t_sbd.data.vocabulary import Vocabulary
+from t2t_sbd.errors import UserError
+
+log = logging.getLogger(__name__)
+
+BUILT_IN_PROBLEM = "translate_ende_generated"
+DEFAULT_MAX_LENGTH = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """Where text comes from: a registered problem's name, or absolute paths of files."""
+
+    problem: str = ""
+    train: tuple[str, ...] = ()
+    dev: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Origin":
+        return cls(stored["problem"], tuple(stored["train"]), tuple(stored["dev"]))
+
+    @property
+    def reverse(self) -> bool:
+        return self.problem.endswith("_rev")
+
+    def forward(self) -> "Origin":
+        return dataclasses.replace(self, problem=self.problem.removesuffix("_rev"))
+
+    def make_problem(self) -> Problem:
+        if self.problem:
+            return registry.problems[self.problem]()
+        return FilesProblem([Path(p) for p in self.train], [Path(p) for p in self.dev])
+
+
+class DataStore:
+    """Finds or makes prepared data. With no `tmp_dir`, it uses the one it was last given."""
+
+    def __init__(self, folder: Path, tmp_dir: Path | None = None) -> None:
+        self.folder = folder
+        self._tmp_dir = tmp_dir
+
+    def origins(self) -> list[Origin]:
+        """The corpora that have been prepared here."""
+        return list({Origin.from_json(m["origin"]): None for m in self._manifests().values()})
+
+    def get(
+        self,
+        origin: Origin,
+        vocabulary: Vocabulary | int | None = None,
+        max_length: int = DEFAULT_MAX_LENGTH,
+    ) -> PreparedData:
+        """The origin's text as it is now, under a given vocabulary, a given size, or any."""
+        if origin.reverse:
+            return self.get(origin.forward(), vocabulary, max_length).reversed()
+        problem = origin.make_problem()
+        max_length = max(max_length, DEFAULT_MAX_LENGTH)
+        suitable = {
+            folder: manifest
+            for folder, manifest in self._manifests().items()
+            if manifest["max_length"] >= max_length and _has(manifest, vocabulary, problem)
+        }
+        earlier = [f for f, m in suitable.items() if Origin.from_json(m["origin"]) == origin]
+        tmp_dir = self._tmp_dir or (
+            Path(suitable[earlier[0]]["tmp_dir"]) if earlier else self.folder / "downloads"
+        )
+        try:
+            fingerprint = f"{problem.name} {problem.fingerprint(tmp_dir)}"
+        except FileNotFoundError as error:
+            if not earlier:
+                raise
+            log.info("%s is gone; using what was prepared from it.", error.filename)
+            return _open(earlier[0], problem)
+        for folder, manifest in suitable.items():
+            if manifest["fingerprint"] == fingerprint:
+                return _open(folder, problem)
+        vocabulary = vocabulary or problem.approx_vocab_size
+        return _open(self._make(origin, fingerprint, vocabulary, max_length, tmp_dir), problem)
+
+    def _manifests(self) -> dict[Path, dict[str, Any]]:
+        """Newest first."""
+        paths = self.folder.glob(f"[!.]*-{'[0-9a-f]' * 10}/{MANIFEST}")
+        ordered = sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
+        return {path.parent: read_manifest(path.parent) for path in ordered}
+
+    def _make(
+        self,
+        origin: Origin,
+        fingerprint: str,
+        vocabulary: Vocabulary | int | None,
+        max_length: int,
+        tmp_dir: Path,
+    ) -> Path:
+        from t2t_sbd.data.preparation import Preparation
+
+        problem = origin.make_problem()
+        request = {
+            "fingerprint": fingerprint,
+            "max_length": max_length,
+            "vocab_size": vocabulary.digest if isinstance(vocabulary, Vocabulary) else vocabulary,
+        }
+        key = hashlib.sha256(json.dumps(request).encode()).hexdigest()[:10]
+        folder = self.folder / f"{problem.name}-{key}"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(self.folder / ".lock"):
+            if folder.exists():  # made by another process while this one waited
+                return folder
+            atomic.remove_drafts(self.folder)
+            log.info("Preparing the data in %s.", folder)
+            with atomic.publishing(folder) as draft:
+                draft.mkdir()
+                facts = Preparation(problem, tmp_dir, max_length).write(draft, vocabulary)
+                manifest = {
+                    "format_version": FORMAT_VERSION,
+                    "origin": dataclasses.asdict(origin),
+                    "tmp_dir": str(tmp_dir.absolute()),
+                    "learnt": not isinstance(vocabulary, Vocabulary),
+                    "problem_vocab_size": problem.approx_vocab_size,
+                }
+                atomic.write_json(draft / MANIFEST, manifest | request | facts)
+        return folder
+
+
+def choose_origin(store: DataStore) -> Origin | None:
+    """The corpus that a --data_dir given alone stands for, if it holds any."""
+    origins = store.origins()
+    if len(origins) > 1:
+        names = ", ".join(origin.problem or origin.train[0] for origin in origins)
+        raise UserError(f"{store.folder} holds several corpora ({names}). Name one with its flags.")
+    return origins[0] if origins else None
+
+
+def _has(manifest: dict[str, Any], wanted: Vocabulary | int | None, problem: Problem) -> bool:
+    if isinstance(wanted, Vocabulary):
+        return manifest["vocabulary"] == wanted.digest
+    if (
+        wanted is None
+    ):  # any that was learnt from this text, unless the problem has changed its mind
+        return manifest["learnt"] and manifest["problem_vocab_size"] == problem.approx_vocab_size
+    return manifest["vocab_size"] == wanted
+
+
+def _open(folder: Path, problem: Problem) -> PreparedData:
+    return dataclasses.replace(
+        PreparedData.open(folder),
+        bleu_tokenize=problem.bleu_tokenize,
+        bleu_lowercase=problem.bleu_lowercase,
+        sbd_warm_steps=problem.sbd_warm_steps,
+    )

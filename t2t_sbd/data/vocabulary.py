@@ -1,0 +1,47 @@
+"""What every kind of vocabulary offers."""
+
+import abc
+import functools
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+
+class Vocabulary(abc.ABC):
+    """Turns text into ids and back. Ids 0 and 1 are PAD and EOS, which `encode` never gives."""
+
+    FILE_NAME: ClassVar[str]
+    """Its name in a run folder."""
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int: ...
+
+    @abc.abstractmethod
+    def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
+
+    @abc.abstractmethod
+    def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]: ...
+
+    @abc.abstractmethod
+    def in_graph(self) -> Any:
+        """The same in TensorFlow ops, as a trackable object with two methods.
+
+        `tokenize` maps strings [batch] to ragged int32 [batch, None]; `detokenize` maps back.
+        """
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
+
+    @functools.cached_property
+    def blank(self) -> list[bool]:
+        """For each id, whether it shows nothing to a reader."""
+        return [not text.strip() for text in self.decode([[i] for i in range(self.size)])]
+
+    def save(self, folder: Path) -> None:
+        (folder / self.FILE_NAME).write_bytes(self.content)
