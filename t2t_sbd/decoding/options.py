@@ -1,0 +1,35 @@
+"""The settings of --decode_hparams."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from t2t_sbd.run_folder import RunFolder
+from t2t_sbd.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class DecodeOptions(Settings):
+    """How to search for a translation."""
+
+    KIND: ClassVar[str] = "decode_hparams key"
+    REMEDIES: ClassVar[Mapping[str, str]] = {}
+
+    beam_size: int = setting(4, "Hypotheses kept; 1 is greedy search.", least=1, below=257)
+    alpha: float = setting(0.6, "Exponent of the length penalty ((5 + n) / 6)^alpha.", least=0)
+    extra_length: int = setting(
+        100, "Pieces that a translation may have beyond its source's.", least=0, below=2049
+    )
+    min_length: int = setting(1, "Visible pieces before a translation may end.", least=0)
+    max_input_size: int = setting(
+        256, "Pieces of a source, with its end token, that are read at once.", least=2, below=2049
+    )
+    batch_size: int = setting(32, "Sentences searched together; it changes no result.", least=1)
+    return_beams: bool = setting(False, "Give all `beam_size` hypotheses, best first.")
+    write_beam_scores: bool = setting(False, "Write each hypothesis's score after it.")
+
+    @classmethod
+    def for_run(cls, run: RunFolder, **changes: Any) -> "DecodeOptions":
+        """The run's defaults, with the given changes."""
+        longest = {"max_input_size": min(2048, max(cls.max_input_size, run.hparams.max_length))}
+        return cls().replace(**longest | run.record.decode_defaults | changes)

@@ -1,0 +1,232 @@
+"""Greedy and beam search, as tensor2tensor does them, in TensorFlow ops that any server has.
+
+Two things differ from the usual beam search, and neither changes a result:
+
+- The cache is never reordered. It keeps the keys of all of a sentence's beams from all steps, and
+  each beam carries a bias, its lineage, that shows it those of its own ancestors.
+- Each sentence has its own step limit and stopping test, and leaves the batch when it is done. So
+  its translation does not depend on its neighbours.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.decoding.proposals import IMPOSSIBLE, best_tokens
+from t2t_sbd.layers.order import HIDDEN
+from t2t_sbd.tokens import EOS, PAD
+
+
+class Searchable(Protocol):
+    """What search asks of a model; see `Transformer`."""
+
+    vocab_size: int
+    right_to_left: bool
+
+    def encode(self, source: tf.Tensor) -> Any: ...
+
+    def step(
+        self, ids: tf.Tensor, positions: tf.Tensor, bias: tf.Tensor, cache: Any
+    ) -> tuple[tf.Tensor, Any]: ...
+
+
+class Hypotheses(NamedTuple):
+    """Each sentence's hypotheses, best first. A missing one scores -inf."""
+
+    ids: tf.Tensor  # [batch, beam, length], in reading order, without EOS, then PAD
+    lengths: tf.Tensor  # [batch, beam]
+    scores: tf.Tensor  # [batch, beam]
+    ended: tf.Tensor  # [batch, beam]; False if it ran into the step limit
+
+
+class _Live(NamedTuple):
+    ids: tf.Tensor  # [batch, beam, step]
+    last: tf.Tensor  # [batch, beam]
+    log_probs: tf.Tensor  # [batch, beam]
+    visible: tf.Tensor  # [batch, beam], how many of the ids are not blank
+    lineage: tf.Tensor  # [batch, beam, step * beam]
+
+
+class _Candidates(NamedTuple):
+    parents: tf.Tensor  # [batch, candidates]
+    tokens: tf.Tensor  # [batch, candidates]
+    log_probs: tf.Tensor  # [batch, candidates], falling
+
+
+class _Rows(NamedTuple):
+    """The sentences still being searched. Every tensor's first axis is the batch."""
+
+    index: tf.Tensor  # [batch], in the caller's batch
+    limit: tf.Tensor  # [batch], of steps
+    done: tf.Tensor  # [batch]
+    live: _Live
+    finished: Hypotheses
+    cache: Any
+
+
+class Search:
+    """Maps source ids [batch, length] to Hypotheses. Call it inside a tf.function.
+
+    `blank` says for each id whether it is invisible, and so does not count toward `min_length`.
+    """
+
+    def __init__(self, model: Searchable, options: DecodeOptions, blank: Sequence[bool]) -> None:
+        self._model = model
+        self._options = options
+        self._visible = np.logical_not(blank).astype("int32")
+        self._beam = options.beam_size
+        # Twice the beam, so that enough stay live even if `beam` of them end.
+        self._candidates = 1 if self._beam == 1 else 2 * self._beam
+        self._alpha = 0.0 if self._beam == 1 else options.alpha
+
+    def __call__(self, source: tf.Tensor) -> Hypotheses:
+        rows = self._start(source)
+        results = self._nothing(tf.shape(source)[0], tf.reduce_max(rows.limit))
+
+        def until_some_are_done(step: tf.Tensor, rows: _Rows, results: Hypotheses) -> Any:
+            step, rows = _loop(lambda _, r: ~tf.reduce_any(r.done), self._advance, step, rows)
+            return step, *self._retire(step, rows, results)
+
+        _, _, results = _loop(
+            lambda _, r, __: tf.size(r.index) > 0,
+            until_some_are_done,
+            tf.constant(0),
+            rows,
+            results,
+        )
+        ids = results.ids[:, :, : tf.reduce_max(results.lengths)]
+        if self._model.right_to_left:
+            flat = tf.reshape(ids, [tf.size(results.lengths), tf.shape(ids)[2]])
+            flat = tf.reverse_sequence(flat, tf.reshape(results.lengths, [-1]), 1, 0)
+            ids = tf.reshape(flat, tf.shape(ids))
+        return results._replace(ids=ids)
+
+    def _start(self, source: tf.Tensor) -> _Rows:
+        batch = tf.shape(source)[0]
+        zeros = tf.zeros([batch, self._beam], tf.int32)
+        only_the_first = [0.0] + [IMPOSSIBLE] * (self._beam - 1)
+        live = _Live(
+            ids=tf.zeros([batch, self._beam, 0], tf.int32),
+            last=zeros + PAD,
+            log_probs=tf.tile([only_the_first], [batch, 1]),
+            visible=zeros,
+            lineage=tf.zeros([batch, self._beam, 0]),
+        )
+        length = tf.reduce_sum(tf.cast(source != PAD, tf.int32), axis=1)
+        return _Rows(
+            index=tf.range(batch),
+            limit=length + self._options.extra_length,
+            done=tf.zeros([batch], tf.bool),
+            live=live,
+            finished=self._nothing(batch, 0),
+            cache=self._model.encode(source),
+        )
+
+    def _nothing(self, batch: tf.Tensor, length: Any) -> Hypotheses:
+        shape = [batch, self._beam]
+        return Hypotheses(
+            ids=tf.zeros([*shape, length], tf.int32),
+            lengths=tf.zeros(shape, tf.int32),
+            scores=tf.fill(shape, IMPOSSIBLE),
+            ended=tf.zeros(shape, tf.bool),
+        )
+
+    def _advance(self, step: tf.Tensor, rows: _Rows) -> tuple[tf.Tensor, _Rows]:
+        """Gives every live hypothesis one more token."""
+        itself = HIDDEN * (1 - np.eye(self._beam, dtype="float32"))
+        itself = tf.tile(itself[None], [tf.size(rows.index), 1, 1])
+        live = rows.live._replace(lineage=tf.concat([rows.live.lineage, itself], axis=2))
+        logits, cache = self._model.step(live.last, step, live.lineage[:, None], rows.cache)
+        candidates = self._expand(logits, live)
+        finished = self._finish(step, live, candidates, rows.finished)
+        live = self._continue(live, candidates)
+        done = (step + 1 >= rows.limit) | self._hopeless(live, finished, rows.limit)
+        return step + 1, rows._replace(done=done, live=live, finished=finished, cache=cache)
+
+    def _expand(self, logits: tf.Tensor, live: _Live) -> _Candidates:
+        """The best continuations over all of a sentence's beams."""
+        # One more than is needed of each beam, in case its EOS is not allowed yet.
+        width = min(self._candidates + 1, self._model.vocab_size)
+        tokens, log_probs = (
+            tf.reshape(x, [-1, self._beam, width]) for x in best_tokens(logits, width)
+        )
+        too_early = (tokens == EOS) & (live.visible < self._options.min_length)[:, :, None]
+        log_probs = tf.where(too_early, IMPOSSIBLE, log_probs + live.log_probs[:, :, None])
+        flat = [-1, self._beam * width]
+        log_probs, chosen = tf.math.top_k(tf.reshape(log_probs, flat), self._candidates)
+        return _Candidates(chosen // width, _take(tf.reshape(tokens, flat), chosen), log_probs)
+
+    def _finish(
+        self, step: tf.Tensor, live: _Live, candidates: _Candidates, finished: Hypotheses
+    ) -> Hypotheses:
+        """Lets the candidates that end compete with those that ended before."""
+        scores = candidates.log_probs / self._penalty(step + 1)
+        scores = tf.where(candidates.tokens == EOS, scores, IMPOSSIBLE)
+        scores, kept = tf.math.top_k(tf.concat([finished.scores, scores], axis=1), self._beam)
+        ids = tf.concat([finished.ids, _take(live.ids, candidates.parents)], axis=1)
+        lengths = tf.concat([finished.lengths, tf.zeros_like(candidates.tokens) + step], axis=1)
+        ids = tf.pad(_take(ids, kept), [[0, 0], [0, 0], [0, 1]])
+        return Hypotheses(ids, _take(lengths, kept), scores, scores > IMPOSSIBLE)
+
+    def _continue(self, live: _Live, candidates: _Candidates) -> _Live:
+        """The best of the candidates that do not end."""
+        log_probs = tf.where(candidates.tokens == EOS, IMPOSSIBLE, candidates.log_probs)
+        log_probs, kept = tf.math.top_k(log_probs, self._beam)
+        parents, tokens = _take(candidates.parents, kept), _take(candidates.tokens, kept)
+        return _Live(
+            ids=tf.concat([_take(live.ids, parents), tokens[:, :, None]], axis=2),
+            last=tokens,
+            log_probs=log_probs,
+            visible=_take(live.visible, parents) + tf.gather(self._visible, tokens),
+            lineage=_take(live.lineage, parents),
+        )
+
+    def _hopeless(self, live: _Live, finished: Hypotheses, limit: tf.Tensor) -> tf.Tensor:
+        """Whether no live hypothesis could still win, even if it ran to the limit at no cost."""
+        to_beat = finished.scores[:, -1 if self._options.return_beams else 0]
+        return live.log_probs[:, 0] / self._penalty(limit) <= to_beat
+
+    def _penalty(self, length: tf.Tensor) -> tf.Tensor:
+        """Wu et al. 2016, Eq. 14. The length counts EOS."""
+        return ((5.0 + tf.cast(length, tf.float32)) / 6.0) ** self._alpha
+
+    def _retire(
+        self, step: tf.Tensor, rows: _Rows, results: Hypotheses
+    ) -> tuple[_Rows, Hypotheses]:
+        """Moves the sentences that are done from the batch to the results."""
+        leaving, staying = tf.where(rows.done)[:, 0], tf.where(~rows.done)[:, 0]
+        finished, live = rows.finished, rows.live
+        # With nothing finished at the limit, the live hypotheses stand in, without the penalty.
+        cut = Hypotheses(live.ids, tf.zeros_like(live.last) + step, live.log_probs, finished.ended)
+        some = finished.ended[:, :1]
+        outcome = Hypotheses(
+            tf.where(some[:, :, None], finished.ids, cut.ids),
+            *(tf.where(some, a, b) for a, b in zip(finished[1:], cut[1:], strict=True)),
+        )
+        room = tf.shape(results.ids)[2] - step
+        outcome = outcome._replace(ids=tf.pad(outcome.ids, [[0, 0], [0, 0], [0, room]]))
+        places = tf.gather(rows.index, leaving)[:, None]
+        results = tf.nest.map_structure(
+            lambda all_, new: tf.tensor_scatter_nd_update(all_, places, tf.gather(new, leaving)),
+            results,
+            outcome,
+        )
+        return tf.nest.map_structure(lambda x: tf.gather(x, staying), rows), results
+
+
+def _take(values: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
+    """values [batch, n, ...] at chosen [batch, k] -> [batch, k, ...]."""
+    return tf.gather(values, chosen, axis=1, batch_dims=1)
+
+
+def _loop(condition: Any, body: Any, *state: Any) -> Any:
+    """tf.while_loop over tensors whose batch (axis 0) shrinks and whose time (axis 2) grows."""
+
+    def invariant(x: tf.Tensor) -> tf.TensorShape:
+        return tf.TensorShape([None if axis in (0, 2) else n for axis, n in enumerate(x.shape)])
+
+    shapes = tf.nest.map_structure(invariant, state)
+    return tf.while_loop(condition, body, state, shape_invariants=shapes)

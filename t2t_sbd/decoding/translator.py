@@ -1,0 +1,155 @@
+"""Translation from Python. The decoder command and the trainer's validation use it too."""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from t2t_sbd.data.batch import pad
+from t2t_sbd.data.vocabulary import Vocabulary
+from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.decoding.scoring import token_log_probs
+from t2t_sbd.decoding.search import Search, Searchable
+from t2t_sbd.decoding.text import check_text, split_to_fit, tidy
+from t2t_sbd.errors import UserError
+from t2t_sbd.models.loading import load_model
+from t2t_sbd.run_folder import RunFolder
+from t2t_sbd.tokens import EOS
+
+MAX_SCORED_PIECES = 2048
+_SCORED_TOKENS = 2048  # in one batch; their logits are all in memory
+_IDS = tf.TensorSpec([None, None], tf.int32)
+
+
+class Translation(NamedTuple):
+    text: str
+    score: float
+    """log P, over the length penalty unless the search was greedy; summed over the parts."""
+    truncated: bool = False
+    """Whether the output ran into its length limit."""
+    parts: int = 1
+    """In how many parts an over-long source was translated."""
+
+
+class PairScore(NamedTuple):
+    log_prob: float
+    """Of the whole target, given the source."""
+    tokens: int
+    """In the target, with its end token."""
+
+
+class Translator:
+    """A model, its vocabulary and search settings.
+
+    >>> Translator.load("t2t_runs/my-run", beam_size=5).translate(["A dog runs."])
+    """
+
+    def __init__(self, model: Searchable, vocabulary: Vocabulary, options: DecodeOptions) -> None:
+        self.model = model
+        self.vocabulary = vocabulary
+        self.options = options
+        search = Search(model, options, vocabulary.blank)
+        self._search = tf.function(search, input_signature=[_IDS], autograph=False)
+        self._log_probs = tf.function(
+            functools.partial(token_log_probs, model), input_signature=[_IDS] * 2, autograph=False
+        )
+
+    @classmethod
+    def load(
+        cls, run_folder: str | Path, checkpoint_path: str | Path | None = None, **options: Any
+    ) -> "Translator":
+        """Opens a run at its best checkpoint. `options` are the keys of --decode_hparams."""
+        run = RunFolder(run_folder)
+        settings = DecodeOptions.for_run(run, **options)
+        return cls(load_model(run, checkpoint_path), run.vocabulary, settings)
+
+    def translate(self, texts: Iterable[str]) -> list[str]:
+        """One translation for each text, in order. A blank text gives an empty one."""
+        return [best.text for best, *_ in self.search(texts)]
+
+    def search(self, texts: Iterable[str]) -> list[list[Translation]]:
+        """Each text's best translation with its score; under `return_beams`, all, best first."""
+        parts = [self._parts(text) for text in _checked(texts, "texts")]
+        found = iter(self._search_ids([ids for text in parts for ids in text]))
+        return [_join([next(found) for _ in text]) for text in parts]
+
+    def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[PairScore]:
+        """How likely the model finds each given translation."""
+        sides = [_checked(sources, "sources"), _checked(targets, "targets")]
+        if len(sides[0]) != len(sides[1]):
+            raise UserError(f"There are {len(sides[0])} sources but {len(sides[1])} targets.")
+        source, target = ([[*ids, EOS] for ids in self.vocabulary.encode(s)] for s in sides)
+        lengths = [max(len(s), len(t)) for s, t in zip(source, target, strict=True)]
+        if max(lengths, default=0) > MAX_SCORED_PIECES:
+            raise UserError(
+                f"Pair {lengths.index(max(lengths)) + 1} has {max(lengths)} pieces on a side; "
+                f"at most {MAX_SCORED_PIECES} can be scored."
+            )
+        scores = {}
+        for rows in _batches(lengths, rows=len(lengths), tokens=_SCORED_TOKENS):
+            log_probs = self._log_probs(
+                *(pad([side[i] for i in rows]) for side in (source, target))
+            )
+            for row, value in zip(rows, log_probs.numpy().sum(axis=1), strict=True):
+                scores[row] = PairScore(float(value), len(target[row]))
+        return [scores[row] for row in range(len(lengths))]
+
+    def _parts(self, text: str) -> list[list[int]]:
+        """The sources to search for one text: none if it is blank, several if it is over-long."""
+        limit = self.options.max_input_size - 1
+        parts = self.vocabulary.encode([text] if text else [])
+        if parts and len(parts[0]) > limit:
+            texts = split_to_fit(text, lambda part: len(self.vocabulary.encode([part])[0]) <= limit)
+            parts = self.vocabulary.encode(texts)
+        return [[*ids, EOS] for ids in parts]
+
+    def _search_ids(self, sources: Sequence[Sequence[int]]) -> list[list[Translation]]:
+        wanted = self.options.beam_size if self.options.return_beams else 1
+        results = {}
+        for rows in _batches([len(ids) for ids in sources], rows=self.options.batch_size):
+            found = [x.numpy()[:, :wanted] for x in self._search(pad([sources[i] for i in rows]))]
+            for row, ids, lengths, scores, ended in zip(rows, *found, strict=True):
+                texts = self.vocabulary.decode([i[:n] for i, n in zip(ids, lengths, strict=True)])
+                beams = [
+                    Translation(tidy(text), float(score), not end)
+                    for text, score, end in zip(texts, scores, ended, strict=True)
+                ]
+                results[row] = beams[:1] + [beam for beam in beams[1:] if beam.score > -math.inf]
+        return [results[row] for row in range(len(sources))]
+
+
+def _checked(texts: Iterable[str], name: str) -> list[str]:
+    if isinstance(texts, str):
+        raise UserError(f"{name} must be a list of strings, not one string.")
+    texts = list(texts)
+    for index, text in enumerate(texts):
+        check_text(text, f"{name}[{index}]")
+    return [text.strip() for text in texts]
+
+
+def _batches(lengths: Sequence[int], rows: int, tokens: float = math.inf) -> Iterator[list[int]]:
+    """Indices in batches of similar length, longest first."""
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    start = 0
+    while start < len(order):
+        size = int(max(1, min(rows, tokens / lengths[order[start]])))
+        yield order[start : start + size]
+        start += size
+
+
+def _join(parts: list[list[Translation]]) -> list[Translation]:
+    """The k-th translation of a text is the k-th of each of its parts."""
+    if not parts:
+        return [Translation("", 0.0)]
+    return [
+        Translation(
+            " ".join(part.text for part in kth if part.text),
+            sum(part.score for part in kth),
+            any(part.truncated for part in kth),
+            len(parts),
+        )
+        for kth in zip(*parts, strict=False)
+    ]
