@@ -1,0 +1,104 @@
+"""The devices that train, and what suits them."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import tensorflow as tf
+
+from t2t_sbd.errors import UserError
+
+
+class Replicas:
+    """A distribution strategy over this machine's GPUs or CPU, or over the workers of TF_CONFIG.
+
+    Make it before TensorFlow runs any op.
+    """
+
+    def __init__(self, gpus: int | None = None, cpu_replicas: int | None = None) -> None:
+        self._gpus = _choose_gpus(gpus, cpu_replicas)
+        if self._gpus:
+            devices = [f"GPU:{index}" for index in range(len(self._gpus))]
+        else:
+            devices = _split_cpu(cpu_replicas or 1)
+        cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
+        self.workers = max(1, sum(len(cluster.get(job, [])) for job in ("chief", "worker")))
+        if self.workers == 1:
+            reduction = None if len(self._gpus) > 1 else tf.distribute.ReductionToOneDevice()
+            self.strategy = tf.distribute.MirroredStrategy(devices, cross_device_ops=reduction)
+            self.is_chief = True
+        elif (cpu_replicas or 1) > 1:
+            raise UserError("Under TF_CONFIG a CPU worker is one replica. Drop --cpu_replicas.")
+        else:
+            self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
+            self.is_chief = self.strategy.extended.should_checkpoint
+        self._sum = tf.function(self._sum_over_replicas, autograph=False)
+
+    @property
+    def count(self) -> int:
+        return self.strategy.num_replicas_in_sync
+
+    @property
+    def on_gpu(self) -> bool:
+        return bool(self._gpus)
+
+    def __str__(self) -> str:
+        kind = "GPU" if self.on_gpu else "CPU replica"
+        where = f" of {self.workers} workers" if self.workers > 1 else ""
+        return f"{self.count} {kind}{'s' * (self.count > 1)}{where}"
+
+    def precision(self, requested: str) -> str:
+        """Resolves "auto" to the fastest type that the hardware computes natively."""
+        if requested != "auto":
+            return requested
+        if not self.on_gpu:
+            return "bfloat16" if _cpu_has_bfloat16() else "float32"
+        details = [tf.config.experimental.get_device_details(gpu) for gpu in self._gpus]
+        major = min(gpu.get("compute_capability", (0, 0))[0] for gpu in details)
+        return "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
+
+    def sum_over_workers(self, values: Sequence[float]) -> list[float]:
+        """Waits for every worker, and adds up what each gives."""
+        if self.workers == 1:
+            return list(values)
+        total = self._sum(tf.constant(values, tf.float64)).numpy()
+        return (total * self.workers / self.count).tolist()
+
+    def chiefs(self, value: float) -> float:
+        """The chief's value, so that a decision taken from a clock or a score is everyone's."""
+        return self.sum_over_workers([value if self.is_chief else 0.0])[0]
+
+    def _sum_over_replicas(self, values: tf.Tensor) -> tf.Tensor:
+        return self.strategy.reduce("SUM", self.strategy.run(tf.identity, args=(values,)), None)
+
+
+def _choose_gpus(wanted: int | None, cpu_replicas: int | None) -> list[tf.config.PhysicalDevice]:
+    visible = tf.config.get_visible_devices("GPU")
+    if wanted and cpu_replicas:
+        raise UserError("Give --worker_gpu or --cpu_replicas, not both.")
+    if wanted and wanted > len(visible):
+        raise UserError(
+            f"--worker_gpu={wanted}, but TensorFlow sees {len(visible)} GPUs. Drop the flag, or "
+            "check CUDA_VISIBLE_DEVICES and install the CUDA libraries with the extra [cuda]."
+        )
+    chosen = [] if cpu_replicas else visible[:wanted]
+    if chosen != visible:
+        tf.config.set_visible_devices(chosen, "GPU")
+    return chosen
+
+
+def _split_cpu(count: int) -> list[str]:
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    if count > len(tf.config.get_logical_device_configuration(cpu) or [cpu]):
+        parts = [tf.config.LogicalDeviceConfiguration()] * count
+        tf.config.set_logical_device_configuration(cpu, parts)
+    return [f"CPU:{index}" for index in range(count)]
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Only oneDNN uses the instructions, and it is on by default where they exist on x86 Linux."""
+    if sys.platform != "linux" or os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0":
+        return False
+    return bool({"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()))

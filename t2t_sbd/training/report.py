@@ -1,0 +1,56 @@
+"""Telling the user how training goes: a bar on a terminal, plain lines in a log."""
+
+import collections
+import logging
+from collections.abc import Mapping
+
+from tqdm import tqdm
+
+from t2t_sbd.training.plan import Plan, Progress
+
+log = logging.getLogger(__name__)
+
+
+class Report:
+    def __init__(self, plan: Plan, progress: Progress) -> None:
+        self._plan = plan
+        self._progress = progress
+        self._start = (plan.fraction_done(progress), progress.seconds)
+        self._tokens = 0
+        self._seconds = 0.0
+        self._bar = tqdm(
+            total=1.0,
+            initial=self._start[0],
+            bar_format="{percentage:3.0f}%|{bar}| {desc}",
+            disable=None,
+            leave=False,
+            dynamic_ncols=True,
+        )
+        self._recent: collections.deque[float] = collections.deque(maxlen=20)
+
+    def updated(self, results: Mapping[str, float], tokens: int, seconds: float) -> None:
+        self._tokens += tokens
+        self._seconds += seconds
+        self._recent.append(results["loss"])
+        self._bar.set_description_str(self._line(), refresh=False)
+        self._bar.update(max(0.0, self._plan.fraction_done(self._progress) - self._bar.n))
+
+    def log(self) -> float:
+        """Writes a line unless the bar shows it. Returns tokens a second since the last call."""
+        if self._bar.disable:
+            log.info(self._line())
+        speed = self._tokens / self._seconds
+        self._tokens, self._seconds = 0, 0.0
+        return speed
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _line(self) -> str:
+        done = self._plan.fraction_done(self._progress)
+        pace = (self._progress.seconds - self._start[1]) / max(1e-12, done - self._start[0])
+        return (
+            f"update {self._progress.update}  loss {sum(self._recent) / len(self._recent):.3f}  "
+            f"{self._tokens / self._seconds:,.0f} tokens/s  "
+            f"ETA {tqdm.format_interval(pace * (1 - done))}"
+        )
