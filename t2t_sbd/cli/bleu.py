@@ -1,0 +1,43 @@
+"""t2t-sbd-bleu: score translations with sacreBLEU, and print the score with its signature."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from t2t_sbd.cli.command import Flags, execute
+from t2t_sbd.data.lines import aligned, read_lines
+from t2t_sbd.errors import UserError
+from t2t_sbd.evaluation.bleu import TOKENIZERS, default_tokenizer, make_bleu
+
+
+def define(flags: Flags) -> None:
+    flags.add_path("translation", "The system's output, one sentence a line.", required=True)
+    flags.add("multi_string", "reference", None, "A reference; repeat it for more.", required=True)
+    flags.add(
+        "enum",
+        "tokenize",
+        None,
+        "Default: zh for Chinese references, else 13a. tensor2tensor's scores are intl.",
+        enum_values=TOKENIZERS,
+    )
+    flags.add("bool", "lowercase", False, "Ignore case.")
+    flags.add("bool", "json", False, "Print one JSON object, whose `bleu` is the score.")
+
+
+def run(flags: Flags) -> None:
+    paths = [flags.translation, *(Path(path).expanduser() for path in flags.reference)]
+    rows = list(aligned(paths, [read_lines(path) for path in paths]))
+    if not rows:
+        raise UserError(f"{flags.translation} is empty.")
+    translations, *references = zip(*rows, strict=True)
+    metric = make_bleu(flags.tokenize or default_tokenizer(references[0]), flags.lowercase)
+    score = metric.corpus_score(translations, references)
+    signature = str(metric.get_signature())
+    if flags.json:
+        print(json.dumps({"bleu": score.score, "signature": signature}))
+    else:
+        print(score, signature, sep="\n")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return execute(__doc__, define, run, arguments)

@@ -1,0 +1,49 @@
+"""The flags that name a corpus, shared by t2t-sbd-datagen and t2t-sbd-trainer."""
+
+from pathlib import Path
+
+from t2t_sbd import registry
+from t2t_sbd.cli.command import Flags
+from t2t_sbd.data.store import Origin
+from t2t_sbd.errors import UserError
+
+DEFAULT_DATA_DIR = Path("t2t_data")
+
+
+def define(flags: Flags) -> None:
+    flags.add("string", "problem", None, "A registered corpus; the suffix _rev swaps its sides.")
+    flags.add_path("source", "Training sentences, one a line.")
+    flags.add_path("target", "Their translations, line for line.")
+    flags.add_path("dev_source", "Dev sentences. Without them, a small dev set is held out.")
+    flags.add_path("dev_target", "Their translations.")
+    flags.add(
+        "integer",
+        "vocab_size",
+        None,
+        "Pieces in the joint vocabulary. By default the problem or the corpus's size decides.",
+        lower_bound=1,
+    )
+    flags.add_path("data_dir", f"Where prepared data is kept. Default: {DEFAULT_DATA_DIR}.")
+    flags.add_path("tmp_dir", "Where a problem's raw files go. Default: <data_dir>/downloads.")
+    flags.add_path("t2t_usr_dir", "A Python package to import for its registrations.")
+
+
+def origin(flags: Flags) -> Origin | None:
+    """The corpus that the flags name, if they name one."""
+    if flags.t2t_usr_dir:
+        registry.import_user_directory(flags.t2t_usr_dir)
+    train, dev = _files(flags, ""), _files(flags, "dev_")
+    if flags.problem and (train or dev):
+        raise UserError("Give --problem or files of your own, not both.")
+    if dev and not train:
+        raise UserError("Dev files need training files too: give --source and --target.")
+    if flags.problem:
+        return Origin(problem=flags.problem)
+    return Origin(train=train, dev=dev) if train else None
+
+
+def _files(flags: Flags, prefix: str) -> tuple[str, ...]:
+    paths = [getattr(flags, f"{prefix}{side}") for side in ("source", "target")]
+    if any(paths) and not all(paths):
+        raise UserError(f"--{prefix}source and --{prefix}target go together. Give both.")
+    return tuple(str(path.absolute()) for path in paths if path)

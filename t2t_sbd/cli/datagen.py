@@ -1,0 +1,36 @@
+"""t2t-sbd-datagen: prepare a corpus for training, and print the folder that holds it.
+
+The trainer does this too when the data is missing.
+"""
+
+from collections.abc import Sequence
+
+from t2t_sbd.cli import data_flags
+from t2t_sbd.cli.command import Flags, execute
+from t2t_sbd.cli.quiet import import_tensorflow
+from t2t_sbd.data.store import DEFAULT_MAX_LENGTH, DataStore
+from t2t_sbd.errors import UserError
+
+
+def define(flags: Flags) -> None:
+    data_flags.define(flags)
+    flags.add(
+        "integer",
+        "max_length",
+        DEFAULT_MAX_LENGTH,
+        "Pairs with more pieces on a side are dropped. To train on fewer, set the hparam.",
+        lower_bound=DEFAULT_MAX_LENGTH,
+    )
+
+
+def run(flags: Flags) -> None:
+    origin = data_flags.origin(flags)
+    if origin is None:
+        raise UserError("Name a corpus with --problem, or with --source and --target.")
+    import_tensorflow()
+    store = DataStore(flags.data_dir or data_flags.DEFAULT_DATA_DIR, flags.tmp_dir)
+    print(store.get(origin, flags.vocab_size, flags.max_length).folder)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return execute(__doc__, define, run, arguments)
