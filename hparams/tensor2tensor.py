@@ -25,6 +25,14 @@ def transformer_base_v1() -> HParams:
 
 
 @register_hparams
+def transformer_base_v2() -> HParams:
+    """What `transformer_base` meant from release 1.2.9 to 1.6.6."""
+    return transformer_base().replace(
+        learning_rate_schedule="constant*legacy", optimizer_adam_beta2=0.98
+    )
+
+
+@register_hparams
 def transformer_base_single_gpu() -> HParams:
     """Base, with small batches and a long warm-up."""
     return transformer_base().replace(

@@ -42,6 +42,9 @@ class HParams(Settings):
         architecture=True,
     )
     norm_epsilon: float = setting(1e-6, "Added to the variance.", least=1e-30, architecture=True)
+    attention_bias: bool = setting(
+        False, "Biases in attention, as tensor2tensor had before 1.3.", architecture=True
+    )
     shared_embedding_and_softmax_weights: bool = setting(
         True, "One matrix embeds source and target and projects to logits.", architecture=True
     )

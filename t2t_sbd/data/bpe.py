@@ -28,14 +28,7 @@ class BpeVocabulary(Vocabulary):
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
         self._processor = sentencepiece.SentencePieceProcessor(model_proto=content)
-
-    @property
-    def size(self) -> int:
-        return self._processor.vocab_size()
-
-    @property
-    def pieces(self) -> list[str]:
-        return self._processor.id_to_piece(list(range(self.size)))
+        self.pieces = self._processor.id_to_piece(list(range(self._processor.vocab_size())))
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self._processor.encode(list(texts))

@@ -11,10 +11,11 @@ from t2t_sbd.data.lines import read_lines, write_lines
 from t2t_sbd.data.problem import Pair
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.errors import UserError
+from t2t_sbd.t2t.subwords import SubwordVocabulary
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
-VOCABULARY_KINDS: tuple[type[Vocabulary], ...] = (BpeVocabulary,)
+VOCABULARY_KINDS: tuple[type[Vocabulary], ...] = (BpeVocabulary, SubwordVocabulary)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,7 @@ import hashlib
 import json
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import filelock
 
@@ -70,6 +70,8 @@ class DataStore:
         """The origin's text as it is now, under a given vocabulary, a given size, or any."""
         if origin.reverse:
             return self.get(origin.forward(), vocabulary, max_length).reversed()
+        if origin.problem and (original := self._original_records(origin.problem, vocabulary)):
+            return original
         problem = origin.make_problem()
         max_length = max(max_length, DEFAULT_MAX_LENGTH)
         suitable = {
@@ -93,6 +95,22 @@ class DataStore:
                 return _open(folder, problem)
         vocabulary = vocabulary or problem.approx_vocab_size
         return _open(self._make(origin, fingerprint, vocabulary, max_length, tmp_dir), problem)
+
+    def _original_records(
+        self, problem: str, vocabulary: Vocabulary | int | None
+    ) -> PreparedData | None:
+        from t2t_sbd.t2t.records import open_records
+
+        data = open_records(self.folder, problem)
+        if data and vocabulary is not None:
+            own = isinstance(vocabulary, Vocabulary) and vocabulary.pieces == data.vocabulary.pieces
+            if not own:
+                raise UserError(
+                    f"tensor2tensor's shards in {self.folder} have a vocabulary of their own, and "
+                    "another is asked for. Drop --vocab_size, or give the text instead."
+                )
+            return dataclasses.replace(data, vocabulary=cast(Vocabulary, vocabulary))
+        return data
 
     def _manifests(self) -> dict[Path, dict[str, Any]]:
         """Newest first."""

@@ -14,12 +14,14 @@ class Vocabulary(abc.ABC):
     FILE_NAME: ClassVar[str]
     """Its name in a run folder."""
 
+    pieces: list[str]
+
     def __init__(self, content: bytes) -> None:
         self.content = content
 
     @property
-    @abc.abstractmethod
-    def size(self) -> int: ...
+    def size(self) -> int:
+        return len(self.pieces)
 
     @abc.abstractmethod
     def encode(self, texts: Sequence[str]) -> list[list[int]]: ...

@@ -1,4 +1,4 @@
-"""Multi-head attention (Vaswani et al. 2017, Eq. 1), without biases as in tensor2tensor."""
+"""Multi-head attention (Vaswani et al. 2017, Eq. 1)."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class Attention(Layer):
 
     def __init__(self, hparams: HParams) -> None:
         super().__init__()
-        self.merge = Dense(hparams.hidden_size, hparams.hidden_size)
+        self.merge = _projection(hparams, 1)
         self._heads = hparams.num_heads
         self._depth = hparams.hidden_size // hparams.num_heads
         self._dropout = hparams.attention_dropout
@@ -47,7 +47,7 @@ class Attention(Layer):
 class SelfAttention(Attention):
     def __init__(self, hparams: HParams) -> None:
         super().__init__(hparams)
-        self.qkv = Dense(hparams.hidden_size, hparams.hidden_size, fused=3)
+        self.qkv = _projection(hparams, 3)
 
     def call(
         self, x: Tensor, *, bias: Tensor, past: KeyValues | None, context: Context
@@ -72,8 +72,8 @@ class SelfAttention(Attention):
 class CrossAttention(Attention):
     def __init__(self, hparams: HParams) -> None:
         super().__init__(hparams)
-        self.q = Dense(hparams.hidden_size, hparams.hidden_size)
-        self.kv = Dense(hparams.hidden_size, hparams.hidden_size, fused=2)
+        self.q = _projection(hparams, 1)
+        self.kv = _projection(hparams, 2)
 
     def project(self, states: Tensor, batch: Tensor, context: Context) -> KeyValues:
         """The keys and values of another stack's states [batch * length, hidden]."""
@@ -83,3 +83,8 @@ class CrossAttention(Attention):
         """[batch * queries, hidden] -> the same, under bias [batch, 1, 1, length]."""
         (queries,) = self._split_heads(self.q(x, context=context), 1, ops.shape(bias)[0])
         return self._attend(queries, seen, bias, context)
+
+
+def _projection(hparams: HParams, fused: int) -> Dense:
+    width = hparams.hidden_size
+    return Dense(width, width, fused=fused, bias=hparams.attention_bias)

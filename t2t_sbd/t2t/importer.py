@@ -1,0 +1,63 @@
+"""Turning a tensor2tensor run folder into one of ours."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from t2t_sbd import atomic
+from t2t_sbd.checkpoints import Info
+from t2t_sbd.errors import UserError
+from t2t_sbd.models.loading import build_model, set_weights
+from t2t_sbd.run_folder import Record, RunFolder
+from t2t_sbd.t2t.checkpoint import OriginalCheckpoint, convert_weights
+from t2t_sbd.t2t.settings import convert_hparams, read_flags, read_hparams
+from t2t_sbd.t2t.subwords import SubwordVocabulary
+
+log = logging.getLogger(__name__)
+
+
+def import_run(
+    t2t_dir: Path, vocab_file: Path, output_dir: Path, target_space_id: int | None = None
+) -> None:
+    if output_dir.exists() and any(output_dir.iterdir()):
+        raise UserError(f"{output_dir} is not empty. Give a new --output_dir.")
+    flags, original = read_flags(t2t_dir), read_hparams(t2t_dir)
+    if flags.get("model", "transformer") != "transformer":
+        raise UserError(f"The run's model is {flags['model']}. Only transformer can be imported.")
+    vocabulary = SubwordVocabulary(vocab_file.read_bytes())
+    checkpoint = OriginalCheckpoint(t2t_dir)
+    hparams = convert_hparams(original, attention_bias=checkpoint.is_fused)
+    space_id = _space_id(checkpoint, original, target_space_id)
+    weights = convert_weights(checkpoint.variables, hparams, space_id)
+    if (size := len(weights["embedding/matrices/0"])) != vocabulary.size:
+        raise UserError(
+            f"The model has {size} pieces but {vocab_file} has {vocabulary.size}. "
+            "Give the file from the data_dir that it was trained on."
+        )
+    set_weights(build_model(hparams, size), weights)  # refuses shapes that hparams.json belies
+
+    # The original lets a translation be empty, and imported models keep its results.
+    record = Record(flags.get("hparams_set", ""), decode_defaults={"min_length": 0})
+    with atomic.publishing(output_dir.resolve()) as draft:
+        run = RunFolder(draft)
+        run.write(record, hparams, vocabulary, dev=[])
+        run.checkpoints.save(Info(checkpoint.update), weights)
+    log.info("Imported %s into %s.", checkpoint.path, output_dir)
+
+
+def _space_id(checkpoint: OriginalCheckpoint, original: dict[str, Any], given: int | None) -> int:
+    """Which row of the target space table the encoder added. Before 1.5.2 problems chose it."""
+    trained = checkpoint.trained_space_id
+    if given is not None and trained not in (None, given):
+        raise UserError(f"Adam's state shows the target space id {trained}, not {given}.")
+    for known in (given, trained):
+        if known is not None:
+            return known
+    # This hparam came after 1.5.2, from which on every text problem has the id 0.
+    modern = "use_target_space_embedding" in original and not checkpoint.is_fused
+    if modern or not checkpoint.has_target_spaces:
+        return 0
+    raise UserError(
+        "This checkpoint is from an old release and does not tell its target space id. Give "
+        "--target_space_id: the problem's, such as 8 for German subwords or 3 for English ones."
+    )
