@@ -9,6 +9,11 @@ from t2t_sbd.data.lines import aligned, read_lines
 from t2t_sbd.errors import UserError
 from t2t_sbd.evaluation.bleu import TOKENIZERS, default_tokenizer, make_bleu
 
+_LEFT_OUT = {
+    "bleu_variant": "scores are cased unless you give --lowercase; --tokenize=intl is t2t-bleu's",
+    "translations_dir": "the trainer writes each checkpoint's dev BLEU to TensorBoard",
+}
+
 
 def define(flags: Flags) -> None:
     flags.add_path("translation", "The system's output, one sentence a line.", required=True)
@@ -40,4 +45,4 @@ def run(flags: Flags) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute(__doc__, define, run, arguments)
+    return execute(__doc__, define, run, arguments, _LEFT_OUT)

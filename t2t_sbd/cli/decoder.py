@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from t2t_sbd import atomic
+from t2t_sbd.cli import run_flags
 from t2t_sbd.cli.command import Flags, execute, log
 from t2t_sbd.cli.quiet import import_tensorflow
 from t2t_sbd.data.lines import open_bytes
@@ -19,30 +20,49 @@ from t2t_sbd.decoding.streaming import read_chunks
 from t2t_sbd.decoding.text import too_long
 from t2t_sbd.errors import UserError
 from t2t_sbd.run_folder import RunFolder
-from t2t_sbd.settings import split_items
+
+_LEFT_OUT = {
+    "decode_interactive": "with no --decode_from_file it answers each line that you type",
+    "decode_shards": "split the file, and start a decoder for each part",
+    "keep_timestamp": "use touch -r",
+}
 
 
 def define(flags: Flags) -> None:
-    flags.add_path("output_dir", "The run folder.", required=True)
-    flags.add_path("checkpoint_path", "One of its checkpoints. Default: the best on dev.")
+    flags.add_path("output_dir", "The run folder.")
+    flags.add_path("saved_model", "An export to try in place of a run, with no server.")
     flags.add_path("decode_from_file", "Sentences, one a line. Default: standard input.")
     flags.add_path("decode_to_file", "Where translations go. Default: standard output.")
-    flags.add("multi_string", "decode_hparams", [], "Such as beam_size=4,alpha=0.6,batch_size=32.")
+    run_flags.define(flags)
 
 
 def run(flags: Flags) -> int:
-    changes = DecodeOptions.parse(split_items(flags.decode_hparams))
-    options = DecodeOptions.for_run(RunFolder(flags.output_dir), **changes)
+    changes = run_flags.decode_changes(flags)
+    if bool(flags.output_dir) == bool(flags.saved_model):
+        raise UserError("Name a run with --output_dir, or an export with --saved_model.")
+    if flags.saved_model and (changes or flags.checkpoint_path):
+        raise UserError("An export's weights and search are fixed. Give those to the exporter.")
+    runs = [RunFolder(flags.output_dir)] if flags.output_dir else []
+    options = DecodeOptions.for_run(runs[0], **changes) if runs else DecodeOptions()
+    for folder in runs:
+        run_flags.check(flags, folder)
     source = flags.decode_from_file
-    with contextlib.ExitStack() as stack:
-        # Not sys.stdin: a thread that still reads it would keep the interpreter from exiting.
-        reader = open_bytes(source) if source else os.fdopen(0, "rb", closefd=False)
-        writer = stack.enter_context(_output(flags.decode_to_file, reader, flags.output_dir))
-        import_tensorflow()
-        from t2t_sbd.decoding.translator import Translator
-
-        translator = Translator.load(flags.output_dir, flags.checkpoint_path, **changes)
+    # Not sys.stdin: a thread that still reads it would keep the interpreter from exiting.
+    reader = open_bytes(source) if source else os.fdopen(0, "rb", closefd=False)
+    with _output(flags.decode_to_file, reader, runs) as writer:
+        translator = _load(flags, changes)
         return _translate(translator, options, reader, str(source or "standard input"), writer)
+
+
+def _load(flags: Flags, changes: dict[str, Any]) -> Any:
+    import_tensorflow()
+    if flags.saved_model:
+        from t2t_sbd.export.saved_model import SavedTranslator
+
+        return SavedTranslator(flags.saved_model)
+    from t2t_sbd.decoding.translator import Translator
+
+    return Translator.load(flags.output_dir, flags.checkpoint_path, **changes)
 
 
 def _translate(
@@ -58,7 +78,7 @@ def _translate(
             if beams[0].parts > 1:
                 log.warning("Line %d is long: translated in %d parts.", line.number, beams[0].parts)
             if beams[0].truncated:
-                log.warning("Line %d: its translation hit a length limit.", line.number)
+                log.warning("Line %d: it or its translation was cut at a limit.", line.number)
             writer.write(f"{_format(beams, options)}\n".encode())
         writer.flush()
     return status
@@ -76,7 +96,7 @@ def _format(beams: Sequence[Any], options: DecodeOptions) -> str:
 
 
 @contextlib.contextmanager
-def _output(path: Path | None, reader: IO[bytes], run_folder: Path) -> Iterator[IO[bytes]]:
+def _output(path: Path | None, reader: IO[bytes], runs: list[RunFolder]) -> Iterator[IO[bytes]]:
     """A file appears only when it is complete, and never in place of an input."""
     if path is None:
         yield sys.stdout.buffer
@@ -85,7 +105,7 @@ def _output(path: Path | None, reader: IO[bytes], run_folder: Path) -> Iterator[
             yield stream
     elif path.exists() and os.path.samestat(path.stat(), os.fstat(reader.fileno())):
         raise UserError(f"{path} is the input. Choose another --decode_to_file.")
-    elif RunFolder(run_folder).owns(path):
+    elif any(folder.owns(path) for folder in runs):
         raise UserError(f"{path} is part of the run. Choose another --decode_to_file.")
     else:
         with atomic.publishing(path.resolve()) as draft, draft.open("wb") as stream:
@@ -93,4 +113,4 @@ def _output(path: Path | None, reader: IO[bytes], run_folder: Path) -> Iterator[
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute(__doc__, define, run, arguments)
+    return execute(__doc__, define, run, arguments, _LEFT_OUT)

@@ -19,6 +19,18 @@ from t2t_sbd.run_folder import RunFolder
 from t2t_sbd.training.interruption import Interrupted
 from t2t_sbd.training.request import Recipe, Request
 
+_LEFT_OUT = {
+    "schedule": "training always evaluates; space that out with --local_eval_frequency",
+    "eval_throttle_seconds": "use --local_eval_frequency",
+    "save_checkpoints_secs": "use --local_eval_frequency",
+    "keep_checkpoint_every_n_hours": "use --keep_checkpoint_max; the best is always kept",
+    "eval_early_stopping_metric": "early stopping watches dev BLEU",
+    "eval_use_test_set": "translate the test set with t2t-sbd-decoder",
+    "worker_gpu_memory_fraction": "set TF_FORCE_GPU_ALLOW_GROWTH=true to share a GPU",
+    "intra_op_parallelism_threads": "set TF_NUM_INTRAOP_THREADS",
+    "inter_op_parallelism_threads": "set TF_NUM_INTEROP_THREADS",
+}
+
 
 def define(flags: Flags) -> None:
     count = functools.partial(flags.add, "integer", lower_bound=1)
@@ -34,6 +46,7 @@ def define(flags: Flags) -> None:
     whole("worker_gpu", None, "GPUs to train on. Default: all that are visible.")
     count("cpu_replicas", None, "Train on this many replicas on the CPU instead.")
     count("local_eval_frequency", None, "Updates between checkpoints, each with its dev scores.")
+    count("eval_steps", None, "Evaluate on only so many batches' worth of the dev set.")
     count("log_step_count_steps", 100, "Updates between log lines and TensorBoard points.")
     count("keep_checkpoint_max", 20, "Checkpoints to keep, besides the best.")
     whole(
@@ -43,6 +56,7 @@ def define(flags: Flags) -> None:
         "in a run of no given length.",
     )
     flags.add_path("warm_start_from", "A run folder whose weights and vocabulary to start from.")
+    flags.add("bool", "generate_data", False, "Not needed: missing data is always prepared.")
     flags.add("bool", "registry_help", False, "List the problems, models and sets.")
 
 
@@ -52,6 +66,8 @@ def run(flags: Flags) -> int:
         _print_registry()
         return 0
     recipe = Recipe.parse(flags.hparams_set, flags.hparams, flags.model)
+    if not (flags.output_dir or flags.warm_start_from):
+        recipe.resolve(None)  # a mistake is refused before anything else is said
     origin, store = _data(flags, origin)
     output_dir = flags.output_dir or _default_output_dir(recipe, origin)
     request = Request(
@@ -66,6 +82,7 @@ def run(flags: Flags) -> int:
         worker_gpu=flags.worker_gpu,
         cpu_replicas=flags.cpu_replicas,
         checkpoint_steps=flags.local_eval_frequency,
+        eval_steps=flags.eval_steps,
         log_steps=flags.log_step_count_steps,
         keep_checkpoints=flags.keep_checkpoint_max,
         patience=flags.eval_early_stopping_steps,
@@ -122,4 +139,4 @@ def _print_registry() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute(__doc__, define, run, arguments)
+    return execute(__doc__, define, run, arguments, _LEFT_OUT)

@@ -13,7 +13,12 @@ class DecodeOptions(Settings):
     """How to search for a translation."""
 
     KIND: ClassVar[str] = "decode_hparams key"
-    REMEDIES: ClassVar[Mapping[str, str]] = {}
+    REMEDIES: ClassVar[Mapping[str, str]] = {
+        "delimiter": "records are lines; from Python, Translator takes any strings",
+        "force_decode_length": "set min_length",
+        "log_results": "translations go to standard output unless you give --decode_to_file",
+        "num_samples": "pass the first lines of a file through head",
+    }
 
     beam_size: int = setting(4, "Hypotheses kept; 1 is greedy search.", least=1, below=257)
     alpha: float = setting(0.6, "Exponent of the length penalty ((5 + n) / 6)^alpha.", least=0)

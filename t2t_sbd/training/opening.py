@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import logging
 from collections.abc import Iterator
 
@@ -89,6 +90,10 @@ def choose_data(run: RunFolder, request: Request, hparams: HParams) -> PreparedD
     elif request.warm_start_from:
         vocabulary = RunFolder(request.warm_start_from).vocabulary
     data = request.store.get(request.origin, vocabulary, hparams.max_length)
+    if batches := _eval_steps(run, request):
+        lengths = (1 + max(map(len, data.vocabulary.encode(pair))) for pair in data.dev)
+        count = sum(n <= batches * hparams.batch_size for n in itertools.accumulate(lengths))
+        data = dataclasses.replace(data, dev=data.dev[: max(1, count)])
     if not has_begun(run):
         return data
     remedy = _START_ANEW.format(run.path)
@@ -107,6 +112,10 @@ def choose_data(run: RunFolder, request: Request, hparams: HParams) -> PreparedD
     return data
 
 
+def _eval_steps(run: RunFolder, request: Request) -> int | None:
+    return request.eval_steps or (run.record.data["eval_steps"] if has_begun(run) else None)
+
+
 def record(run: RunFolder, request: Request, hparams: HParams, data: PreparedData) -> None:
     """Writes what makes the folder stand alone."""
     if has_begun(run):
@@ -122,6 +131,7 @@ def record(run: RunFolder, request: Request, hparams: HParams, data: PreparedDat
             "data_dir": str(request.store.folder.absolute()),
             "digest": data.digest,
             "swapped": data.swapped,
+            "eval_steps": _eval_steps(run, request),
         },
         bleu={
             "tokenize": data.bleu_tokenize or default_tokenizer(references),

@@ -29,8 +29,6 @@ class Recipe:
         names = {item for item in [hparams_set, *items] if item and "=" not in item}
         if len(names) > 1:
             raise UserError(f"Name one hparams set, not {' and '.join(sorted(names))}.")
-        for name in names:
-            registry.hparams_sets[name]  # refuses a misspelt one now
         changes = HParams.parse(item for item in items if "=" in item)
         return cls(next(iter(names), None), changes | ({"model": model} if model else {}))
 
@@ -76,6 +74,7 @@ class Request:
     worker_gpu: int | None = None
     cpu_replicas: int | None = None
     checkpoint_steps: int | None = None
+    eval_steps: int | None = None
     log_steps: int = 100
     keep_checkpoints: int = 20
     patience: int | None = None

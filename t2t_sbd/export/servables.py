@@ -1,0 +1,163 @@
+"""What an export computes: text to text, or tensor2tensor's ids to ids."""
+
+import sys
+from typing import Any
+
+import tensorflow as tf
+
+from t2t_sbd.data.vocabulary import Vocabulary
+from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.decoding.search import Hypotheses, Search
+from t2t_sbd.decoding.text import LINE_BREAKS
+from t2t_sbd.errors import UserError
+from t2t_sbd.models.transformer import Transformer
+from t2t_sbd.t2t.subwords import SubwordVocabulary
+from t2t_sbd.tokens import EOS, PAD
+
+BYTES_PER_PIECE = 64
+"""A text is cut to this many bytes for each piece allowed, before anything else reads it."""
+
+_WARM_UP_TEXT = "This sentence warms the model up."
+
+
+class Servable(tf.Module):
+    """Takes a vector of strings named INPUT. It holds only the weights that translation reads."""
+
+    INPUT: str
+
+    def __init__(self, model: Transformer, vocabulary: Vocabulary, options: DecodeOptions) -> None:
+        super().__init__()
+        self.weights = {name: w.value for name, w in model.translation_weights().items()}
+        self._search = Search(model, options, vocabulary.blank)
+        self._options = options
+        self._vocabulary = vocabulary
+
+    def serve(self, strings: tf.Tensor) -> dict[str, tf.Tensor]:
+        raise NotImplementedError
+
+    def warm_up_input(self) -> bytes:
+        raise NotImplementedError
+
+    def _search_rows(self, ids: tf.RaggedTensor, wanted: tf.Tensor) -> tuple[Hypotheses, tf.Tensor]:
+        """Searches the wanted rows of ids [batch, None], and leaves the others empty.
+
+        They go in batches of similar length, so that memory does not grow with the request.
+        Also returns which rows were cut to `max_input_size`.
+        """
+        options = self._options
+        cut = ids.row_lengths() >= options.max_input_size
+        source = tf.concat(
+            [ids[:, : options.max_input_size - 1], tf.fill([ids.nrows(), 1], EOS)], 1
+        )
+        lengths = tf.cast(source.row_lengths(), tf.int32)
+        order = tf.where(wanted)[:, 0]
+        order = tf.gather(order, tf.argsort(tf.gather(lengths, order), direction="DESCENDING"))
+        width = tf.reduce_max(tf.concat([lengths, [0]], 0)) + options.extra_length
+        beams = options.beam_size if options.return_beams else 1
+
+        def one_batch(start: tf.Tensor, results: Hypotheses) -> Any:
+            rows = order[start : start + options.batch_size]
+            found = self._search(tf.gather(source, rows).to_tensor())
+            room = width - tf.shape(found.ids)[2]
+            found = found._replace(ids=tf.pad(found.ids, [[0, 0], [0, 0], [0, room]]))
+            return start + options.batch_size, tf.nest.map_structure(
+                lambda all_, new: tf.tensor_scatter_nd_update(all_, rows[:, None], new[:, :beams]),
+                results,
+                found,
+            )
+
+        shape = [tf.size(wanted), beams]
+        empty = Hypotheses(
+            ids=tf.zeros([*shape, width], tf.int32),
+            lengths=tf.zeros(shape, tf.int32),
+            scores=tf.zeros(shape),
+            ended=tf.ones(shape, tf.bool),
+        )
+        _, results = tf.while_loop(
+            lambda start, _: start < tf.size(order), one_batch, (0, empty), parallel_iterations=2
+        )
+        return results, cut
+
+
+class TextServable(Servable):
+    """text [batch] -> translation, score and truncated, each [batch]."""
+
+    INPUT = "text"
+
+    def __init__(self, model: Transformer, vocabulary: Vocabulary, options: DecodeOptions) -> None:
+        if options.return_beams:
+            raise UserError("A text export gives one translation of each text. Drop return_beams.")
+        super().__init__(model, vocabulary, options)
+        self.tokenizer = vocabulary.in_graph()
+
+    def serve(self, strings: tf.Tensor) -> dict[str, tf.Tensor]:
+        most_bytes = BYTES_PER_PIECE * self._options.max_input_size
+        text = _strip(_valid_utf8(tf.strings.substr(strings, 0, most_bytes)))
+        found, cut = self._search_rows(self.tokenizer.tokenize(text), tf.strings.length(text) > 0)
+        ids = tf.RaggedTensor.from_tensor(found.ids[:, 0], tf.cast(found.lengths[:, 0], tf.int64))
+        translation = _valid_utf8(self.tokenizer.detokenize(ids))
+        return {
+            "translation": _strip(tf.strings.regex_replace(translation, _any_of(LINE_BREAKS), " ")),
+            "score": found.scores[:, 0],
+            "truncated": cut | (tf.strings.length(strings) > most_bytes) | ~found.ended[:, 0],
+        }
+
+    def warm_up_input(self) -> bytes:
+        return _WARM_UP_TEXT.encode()
+
+
+class OriginalServable(Servable):
+    """Serialised Examples of ids -> outputs and scores, as t2t-exporter's models have them."""
+
+    INPUT = "input"
+
+    def __init__(self, model: Transformer, vocabulary: Vocabulary, options: DecodeOptions) -> None:
+        if not isinstance(vocabulary, SubwordVocabulary):
+            raise UserError(
+                "tensor2tensor's clients tokenise with a .subwords file, and this run has a "
+                "SentencePiece vocabulary. Drop --signature."
+            )
+        super().__init__(model, vocabulary, options)
+
+    def serve(self, strings: tf.Tensor) -> dict[str, tf.Tensor]:
+        features = {
+            "inputs": tf.io.RaggedFeature(tf.int64),
+            "batch_prediction_key": tf.io.FixedLenFeature([1], tf.int64, default_value=0),
+        }
+        parsed = tf.io.parse_example(strings, features)
+        ids = parsed["inputs"]
+        known = (ids >= 0) & (ids < self._vocabulary.size)
+        words = tf.cast(tf.ragged.boolean_mask(ids, known & (ids != PAD) & (ids != EOS)), tf.int32)
+        found, cut = self._search_rows(words, tf.ones_like(strings, tf.bool))
+        width = tf.reduce_max(tf.concat([tf.reshape(found.lengths, [-1]), [0]], 0)) + 1
+        ends = tf.one_hot(tf.where(found.ended, found.lengths, -1), width, EOS, 0)
+        outputs = tf.pad(found.ids, [[0, 0], [0, 0], [0, 1]])[:, :, :width] + ends
+        beams = slice(None) if self._options.return_beams else 0
+        return {
+            "outputs": tf.cast(
+                outputs[:, beams], "int32" if self._options.beam_size > 1 else "int64"
+            ),
+            "scores": found.scores[:, beams],
+            "batch_prediction_key": tf.cast(parsed["batch_prediction_key"], tf.int32),
+            "truncated": cut | ~tf.reduce_all(known, axis=1) | ~found.ended[:, 0],
+        }
+
+    def warm_up_input(self) -> bytes:
+        example = tf.train.Example()
+        (ids,) = self._vocabulary.encode([_WARM_UP_TEXT])
+        example.features.feature["inputs"].int64_list.value.extend([*ids, EOS])
+        return example.SerializeToString()
+
+
+def _valid_utf8(text: tf.Tensor) -> tf.Tensor:
+    return tf.strings.unicode_transcode(text, "UTF-8", "UTF-8", errors="replace")
+
+
+def _strip(text: tf.Tensor) -> tf.Tensor:
+    """As Python's str.strip, which the decoder uses; a leading byte-order mark goes too."""
+    space = _any_of("".join(filter(str.isspace, map(chr, range(sys.maxunicode + 1)))))
+    return tf.strings.regex_replace(text, rf"^\x{{feff}}?{space}*|{space}+$", "")
+
+
+def _any_of(characters: str) -> str:
+    return "[" + "".join(rf"\x{{{ord(character):x}}}" for character in characters) + "]"
