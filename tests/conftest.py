@@ -1,0 +1,114 @@
+import contextlib
+import importlib
+import io
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+from t2t_sbd.cli.quiet import import_tensorflow
+
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+import_tensorflow()
+
+import tensorflow as tf  # noqa: E402
+from tiny import TINY_RUN, UNTIED, UNTIED_VOCABULARY  # noqa: E402
+
+# Two CPU devices for the replica tests; they can only be made before the first op.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    def refused(self, *phrases):
+        """Asserts a failure whose last line names each phrase."""
+        assert self.status == 1, self
+        last = self.err.splitlines()[-1]
+        assert last.startswith("Error: ") and "Traceback" not in self.err, self.err
+        for phrase in phrases:
+            assert str(phrase) in last
+
+
+def run_command(name, *arguments, check=False, **flags):
+    """Runs a command in this process. A keyword is a flag."""
+    arguments = [*map(str, arguments), *(f"--{key}={value}" for key, value in flags.items())]
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = importlib.import_module(f"t2t_sbd.cli.{name}").main(arguments)
+    outcome = Outcome(status, out.buffer.getvalue().decode(), err.getvalue())
+    assert not check or status == 0, outcome.err
+    return outcome
+
+
+@pytest.fixture(scope="session")
+def command():
+    return run_command
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Recorded outputs and research corpora that may not be redistributed."""
+    folder = Path(os.environ.get("T2T_SBD_SHARED", Path(__file__).parents[2] / "shared"))
+    if not (folder / "t2t_reference").is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no reference data in {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    return shared / "t2t_reference"
+
+
+@pytest.fixture(scope="session")
+def data_dir(tmp_path_factory):
+    """Holds the built-in problem, prepared."""
+    folder = tmp_path_factory.mktemp("data")
+    run_command("datagen", problem="translate_ende_generated", data_dir=folder, check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sbd_run(tmp_path_factory, data_dir):
+    """A small SBD model that has learnt much of the built-in problem. Do not change it."""
+    folder = tmp_path_factory.mktemp("runs") / "sbd"
+    run_command(
+        "trainer",
+        hparams=f"transformer_cpu_sbd,{TINY_RUN},sbd_warm_steps=150,average_checkpoints=2",
+        data_dir=data_dir,
+        output_dir=folder,
+        train_steps=750,
+        local_eval_frequency=150,
+        log_step_count_steps=50,
+        check=True,
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def untied_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "untied"
+    flags = {"t2t_dir": UNTIED, "vocab_file": UNTIED_VOCABULARY, "output_dir": folder}
+    run_command("importer", **flags, check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reference_runs(tmp_path_factory, reference):
+    """The recorded pre-norm and post-norm models, imported."""
+    vocabulary = reference / "subwords/vocab.translate_ende_multi30k.4096.subwords"
+    runs = {n: tmp_path_factory.mktemp("runs") / n for n in ("checkpoint", "checkpoint_postnorm")}
+    for name, folder in runs.items():
+        flags = {"t2t_dir": reference / name, "vocab_file": vocabulary, "output_dir": folder}
+        run_command("importer", **flags, check=True)
+    return runs

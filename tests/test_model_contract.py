@@ -1,0 +1,150 @@
+"""What holds for every registered model."""
+
+import functools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tiny import NO_DROPOUT, VOCAB, as_tensors, random_batch, rows_of, sentences, tiny_model
+
+from t2t_sbd import registry
+from t2t_sbd.data.batch import Batch, pad
+from t2t_sbd.data.bpe import learn_bpe
+from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.decoding.scoring import token_log_probs
+from t2t_sbd.decoding.search import Search
+from t2t_sbd.decoding.translator import Translator
+from t2t_sbd.export.saved_model import SavedTranslator, export_saved_model
+from t2t_sbd.export.servables import TextServable
+from t2t_sbd.layers.context import Context
+from t2t_sbd.layers.order import teacher_forcing, writing_order
+from t2t_sbd.models.loading import get_weights, set_weights
+from t2t_sbd.tokens import EOS
+from t2t_sbd.training.replicas import Replicas
+from t2t_sbd.training.update import Updater
+
+pytestmark = pytest.mark.parametrize("name", registry.models.names())
+
+SOURCES = sentences([4, 1, 7, 3, 2], seed=5)
+
+
+def losses_of(model, batch):
+    terms = model.objective(as_tensors(batch), model.schedule(30, 10), Context()).terms
+    return {name: float(value) for name, value in terms.items()}
+
+
+@functools.cache
+def searcher(name):
+    model = tiny_model(name, num_hidden_layers=2)
+    # A likelier end, so that hypotheses finish at many lengths.
+    matrix = model.embedding.output_matrix
+    bias = model.decoder.norm.bias.numpy()
+    matrix.assign(matrix.numpy() + np.outer(np.arange(VOCAB) == EOS, 2 * bias / (bias @ bias)))
+    options = DecodeOptions(beam_size=3, extra_length=4, min_length=2, return_beams=True)
+    signature = [tf.TensorSpec([None, None], tf.int32)]
+    return model, tf.function(Search(model, options, [False] * VOCAB), signature, autograph=False)
+
+
+def test_every_weight_has_a_name_and_learns(name):
+    model = tiny_model(name)
+    named = model.named_weights()
+    assert {id(weight) for weight in named.values()} == {id(weight) for weight in model.weights}
+    with tf.GradientTape() as tape:
+        total = model.objective(as_tensors(random_batch()), model.schedule(30, 10), Context()).total
+    for key, gradient in tape.gradient(total, {k: w.value for k, w in named.items()}).items():
+        assert gradient is not None and np.abs(tf.convert_to_tensor(gradient)).max() > 0, key
+
+
+def test_weights_carry_everything(name):
+    first, second, batch = tiny_model(name), tiny_model(name, seed=1), random_batch()
+    assert losses_of(first, batch) != losses_of(second, batch)
+    set_weights(second, get_weights(first))
+    assert losses_of(first, batch) == losses_of(second, batch)
+
+
+def test_padding_changes_nothing(name):
+    model, batch = tiny_model(name), random_batch()
+    expected = losses_of(model, batch)
+    padded = Batch(*(np.pad(field, [(0, 2), (0, 3)]) for field in batch))
+    assert losses_of(model, padded) == pytest.approx(expected, rel=1e-5)
+    alone = [losses_of(model, rows_of(batch, [row])) for row in range(4)]
+    assert {k: sum(one[k] for one in alone) for k in expected} == pytest.approx(expected, rel=1e-5)
+
+
+def test_no_position_sees_its_label_or_a_later_one(name):
+    model, batch = tiny_model(name), rows_of(random_batch(), [1])
+    cache = model.encode(tf.constant(batch.source))
+
+    def logits(target):
+        return model.step(*teacher_forcing(tf.constant(target), model.right_to_left), cache)[0]
+
+    turn = writing_order(tf.constant(batch.target), model.right_to_left).numpy()[0]
+    for slot in range(6):
+        changed = batch.target.copy()
+        changed[0, slot] = 2 + (changed[0, slot] - 1) % (VOCAB - 2)
+        moved = (logits(changed) != logits(batch.target)).numpy().any(axis=1)
+        np.testing.assert_array_equal(moved, turn > turn[slot])
+
+
+def test_cached_search_scores_equal_uncached_scoring(name):
+    model, search = searcher(name)
+    found = [x.numpy() for x in search(pad(SOURCES))]
+    rows, beams = np.nonzero(found[3])
+    targets = [[*found[0][r, b, : found[1][r, b]], EOS] for r, b in zip(rows, beams, strict=True)]
+    keep = [i for i, target in enumerate(targets) if 0 not in target]
+    assert len(keep) >= 5
+    source, target = pad([SOURCES[rows[i]] for i in keep]), pad([targets[i] for i in keep])
+    log_probs = token_log_probs(model, tf.constant(source), tf.constant(target)).numpy().sum(axis=1)
+    penalty = ((5 + (target != 0).sum(axis=1)) / 6) ** 0.6
+    np.testing.assert_allclose(log_probs / penalty, found[2][rows, beams][keep], atol=2e-5)
+
+
+def test_batched_search_equals_searching_alone(name):
+    _, search = searcher(name)
+    together = search(pad(SOURCES))
+    for row, source in enumerate(SOURCES):
+        alone = search(pad([source]))
+        np.testing.assert_array_equal(alone.lengths[0], together.lengths[row])
+        np.testing.assert_array_equal(alone.ids[0], together.ids[row, :, : alone.ids.shape[2]])
+        np.testing.assert_allclose(alone.scores[0], together.scores[row], atol=1e-5)
+
+
+def test_replicas_accumulation_and_passes_give_the_gradient_of_one_batch(name):
+    batch = random_batch()
+    unequal = [rows_of(batch, [0]), rows_of(batch, [1, 2, 3])]
+
+    def prepare(count):
+        replicas = Replicas(cpu_replicas=count)
+        with replicas.strategy.scope():
+            model = tiny_model(name, **NO_DROPOUT)
+        updater = Updater(model, replicas)
+
+        def gradients(batches, term, tokens_per_pass=1000):
+            updater.tokens_per_pass = tokens_per_pass
+            schedule = {key: float(key == term) for key in model.schedule(30, 10)}
+            sums = updater.gradients(batches, (0, 1), schedule)
+            return tf.nest.map_structure(lambda x: replicas.strategy.reduce("SUM", x, None), sums)
+
+        return [key for key in model.schedule(30, 10) if "/" not in key], gradients
+
+    (terms, one), (_, two) = prepare(1), prepare(2)
+    for term in terms:
+        expected = one([batch], term)
+        assert expected[1]["loss"] > 0
+        for found in (two(unequal, term), one(unequal, term), two(unequal, term, 10)):
+            tf.nest.map_structure(
+                functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=2e-6), found, expected
+            )
+
+
+def test_export_equals_the_translator_and_holds_only_what_translates(name, tmp_path):
+    texts = ["a cab", "", "bad cab dab", "  dab "]
+    vocabulary = learn_bpe(texts, 280, 0)
+    model, options = tiny_model(name, vocabulary.size), DecodeOptions(extra_length=3)
+    folder = export_saved_model(TextServable(model, vocabulary, options), tmp_path)
+    expected = Translator(model, vocabulary, options).search(texts)
+    for (ours,), (theirs,) in zip(SavedTranslator(folder).search(texts), expected, strict=True):
+        assert ours == theirs._replace(score=pytest.approx(theirs.score, abs=1e-4))
+    stored = tf.train.list_variables(str(folder / "variables/variables"))
+    needed = model.translation_weights().values()
+    assert sum(np.prod(s) for _, s in stored if s) == sum(np.prod(w.shape) for w in needed)

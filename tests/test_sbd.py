@@ -1,0 +1,163 @@
+"""SBD-NMT's decoders and loss terms, against NumPy and plain autodiff."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tiny import VOCAB, as_tensors, log_softmax, random_batch, tiny_model
+
+from t2t_sbd.data.batch import pad
+from t2t_sbd.layers import vocabulary_loss
+from t2t_sbd.layers.context import Context
+from t2t_sbd.layers.order import teacher_forcing
+from t2t_sbd.layers.vocabulary_loss import Distillation, VocabularyLoss
+from t2t_sbd.tokens import EOS
+
+TERMS = ("forward", "backward", "logit_kd", "hidden_kd")
+
+
+def states_of(model, decoder, source, target, right_to_left):
+    context = Context()
+    memory = model._encode(tf.constant(source), context)
+    forcing = teacher_forcing(tf.constant(target), right_to_left)
+    return model._decode(decoder, forcing, [memory], context).numpy().reshape(*target.shape, -1)
+
+
+def test_backward_mask_is_the_mirror_image():
+    target = tf.constant([[5, 6, 7, 8, EOS]])
+    forward, backward = (teacher_forcing(target, flag).bias[0, 0, :4, :4] for flag in (False, True))
+    np.testing.assert_array_equal(forward == 0, np.tril(np.ones((4, 4))))
+    np.testing.assert_array_equal(backward == 0, np.triu(np.ones((4, 4))))
+
+
+@pytest.mark.parametrize("position", ["pre", "post"])
+def test_backward_decoder_is_an_ordinary_one_on_the_reversed_target(position):
+    model = tiny_model("transformer_sbd", num_hidden_layers=2, layer_norm_position=position)
+    batch = random_batch(target_lengths=(3, 6, 0, 1))
+    masked = states_of(model, model.backward_decoder, batch.source, batch.target, True)
+    for row, (source, target) in enumerate(zip(batch.source, batch.target, strict=True)):
+        words = target[target > EOS].tolist()
+        alone = pad([source[source != 0]]), pad([[*words[::-1], EOS]])
+        (plain,) = states_of(model, model.backward_decoder, *alone, False)
+        np.testing.assert_allclose(masked[row, : len(words)], plain[:-1][::-1], atol=1e-5)
+        np.testing.assert_allclose(masked[row, len(words)], plain[-1], atol=1e-5)
+
+
+@pytest.mark.parametrize("right_to_left", [False, True])
+def test_a_position_sees_exactly_the_words_on_its_own_side(right_to_left):
+    model, batch = tiny_model("transformer_sbd", num_hidden_layers=2), random_batch()
+    decoder = model.backward_decoder if right_to_left else model.decoder
+    before = states_of(model, decoder, batch.source, batch.target, right_to_left)[1, :6]
+    for changed in range(6):
+        target = batch.target.copy()
+        target[1, changed] = 2 + (target[1, changed] - 1) % (VOCAB - 2)
+        after = states_of(model, decoder, batch.source, target, right_to_left)[1, :6]
+        sees = np.arange(6) < changed if right_to_left else np.arange(6) > changed
+        np.testing.assert_array_equal((before != after).any(axis=1), sees)
+
+
+def test_each_term_and_their_total_equal_numpy():
+    model = tiny_model("transformer_sbd", sbd_logit_weight=0.7, sbd_hidden_weight=1.3)
+    batch = random_batch()
+    forward = states_of(model, model.decoder, *batch[:2], False).astype("float64")
+    backward = states_of(model, model.backward_decoder, *batch[:2], True).astype("float64")
+    matrix = model.embedding.output_matrix.numpy()
+    log_f, log_b = log_softmax(forward @ matrix.T), log_softmax(backward @ matrix.T)
+    q = np.where(np.eye(VOCAB)[batch.target] == 1, 0.9, 0.1 / (VOCAB - 1))
+    real, words = batch.target != 0, batch.target > EOS
+    expected = {
+        "forward": (q * (np.log(q) - log_f))[real].sum(),
+        "backward": (q * (np.log(q) - log_b))[real].sum(),
+        "logit_kd": (np.exp(log_b) * (log_b - log_f))[words].sum(),
+        "hidden_kd": ((forward @ model.hidden_map.kernel.numpy() - backward) ** 2)[words]
+        .mean(axis=1)
+        .sum(),
+    }
+    losses = model.objective(as_tensors(batch), model.schedule(40, 10), Context())
+    assert {k: float(v) for k, v in losses.terms.items()} == pytest.approx(expected, rel=1e-5)
+    distillation = 0.7 * expected["logit_kd"] + 1.3 * expected["hidden_kd"]
+    total = 0.75**2 * expected["forward"] + 0.25 * expected["backward"] + 0.1875 * distillation
+    assert float(losses.total) == pytest.approx(total, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "update", "expected"),
+    [
+        ({}, 10, {"backward": 1, "sbd/lambda": 1}),
+        ({}, 20, dict(zip(TERMS, [0.25, 0.5, 0.25, 0.25], strict=True)) | {"sbd/lambda": 0.5}),
+        ({"sbd_annealing": False}, 1, dict.fromkeys(TERMS, 1)),
+        (
+            {"sbd_annealing": False, "sbd_logit_weight": 0, "sbd_hidden_weight": 0},
+            1,
+            {"forward": 1, "backward": 1},
+        ),
+        (
+            {"sbd_hidden_weight": 0},
+            20,
+            {"forward": 0.25, "backward": 0.5, "logit_kd": 0.25, "sbd/lambda": 0.5},
+        ),
+        (
+            {"sbd_logit_weight": 0},
+            20,
+            {"forward": 0.25, "backward": 0.5, "hidden_kd": 0.25, "sbd/lambda": 0.5},
+        ),
+    ],
+)
+def test_rows_of_table_5(changes, update, expected):
+    model = tiny_model("transformer_sbd", **changes)
+    schedule = model.schedule(update, 10)
+    assert schedule == expected
+    losses = model.objective(as_tensors(random_batch()), schedule, Context())
+    assert set(losses.terms) == set(expected) - {"sbd/lambda"}
+
+
+@pytest.mark.parametrize("stop", [True, False])
+@pytest.mark.parametrize("term", ["logit_kd", "hidden_kd"])
+def test_distillation_reaches_the_teacher_only_if_asked(term, stop):
+    model = tiny_model("transformer_sbd", sbd_stop_teacher_gradient=stop)
+    schedule = {"forward": 0.0, "backward": 0.0, term: 1.0}
+    with tf.GradientTape() as tape:
+        total = model.objective(as_tensors(random_batch()), schedule, Context()).total
+    scales = [decoder.norm.scale.value for decoder in (model.decoder, model.backward_decoder)]
+    student, teacher = (np.abs(g).max() for g in tape.gradient(total, scales))
+    assert student > 0
+    assert (teacher == 0) == stop
+
+
+def _by_autodiff(states, matrix, labels, weights, smoothing, stop):
+    log_p = {
+        k: tf.nn.log_softmax(tf.matmul(h, matrix, transpose_b=True)) for k, h in states.items()
+    }
+    q = tf.one_hot(labels, VOCAB, 1 - smoothing, smoothing / (VOCAB - 1))
+    sums = {k: tf.reduce_sum((tf.math.xlogy(q, q) - q * v)[labels > 0]) for k, v in log_p.items()}
+    teacher = tf.stop_gradient(log_p["b"]) if stop else log_p["b"]
+    sums["kl"] = tf.reduce_sum((tf.exp(teacher) * (teacher - log_p["f"]))[labels > EOS])
+    return sum(weights[name] * value for name, value in sums.items()), sums
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance", "smoothing", "stop", "chunk_rows"),
+    [
+        ("float32", 1e-5, 0.1, True, 1000),
+        ("float32", 1e-5, 0.1, False, 16),
+        ("float32", 1e-5, 0.0, True, 8),
+        ("bfloat16", 3e-2, 0.1, False, 16),
+        ("float16", 4e-3, 0.1, True, 16),
+    ],
+)
+def test_fused_loss_equals_autodiff(dtype, tolerance, smoothing, stop, chunk_rows, monkeypatch):
+    monkeypatch.setattr(vocabulary_loss, "CHUNK_LOGITS", chunk_rows * 2 * VOCAB)
+    rng = np.random.default_rng(chunk_rows)
+    states = {name: tf.constant(rng.normal(size=(37, 8)), tf.float32) for name in "fb"}
+    matrix = tf.constant(rng.normal(0, 0.5, (VOCAB, 8)), tf.float32)
+    labels = tf.constant([0, 1, 0, 1, *rng.integers(0, VOCAB, 33)], tf.int32)
+    weights = {"f": 0.6, "b": 0.3, "kl": 0.8}
+    fused = VocabularyLoss(smoothing, dtype, Distillation("kl", "b", "f", stop))
+    results = []
+    for loss in (fused, lambda *given: _by_autodiff(*given, smoothing, stop)):
+        with tf.GradientTape() as tape:
+            tape.watch([states, matrix])
+            total, sums = loss(states, matrix, labels, weights)
+            scaled = 3 * total
+        results.append(tf.nest.flatten([total, sums, tape.gradient(scaled, [states, matrix])]))
+    for ours, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, expected, 0, tolerance * np.abs(expected).max())

@@ -1,0 +1,146 @@
+"""Dropout, Adam and mixed precision, on one replica and two."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tiny import NO_DROPOUT, random_batch, rows_of, tiny_model
+
+from t2t_sbd.errors import UserError
+from t2t_sbd.layers.context import Context
+from t2t_sbd.models.loading import get_weights
+from t2t_sbd.training.replicas import Replicas
+from t2t_sbd.training.update import Updater
+
+FORWARD = {"forward": 1.0}
+
+
+def make(replicas=1, name="transformer", **changes):
+    replicas = Replicas(cpu_replicas=replicas)
+    with replicas.strategy.scope():
+        model = tiny_model(name, **changes)
+    return model, Updater(model, replicas)
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    for name, value in first.items():
+        np.testing.assert_allclose(second[name], value, 0, tolerance, err_msg=name)
+
+
+@pytest.mark.parametrize("method", ["dropout", "token_dropout"])
+def test_dropout_is_unbiased_and_independent_between_sites_and_neighbours(method):
+    context, ones = Context(seed=tf.constant([1, 2])), tf.ones([2000, 64])
+    first, second = (getattr(context, method)(ones, 0.2).numpy() for _ in range(2))
+    assert set(np.unique(first)) == {0, 1.25}
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    for a, b in [(first, second), (first[1:], first[:-1]), (first[:, 1:], first[:, :-1])]:
+        assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.02
+    assert getattr(Context(), method)(ones, 0.2) is ones
+
+
+def test_replicas_and_updates_draw_their_own_masks():
+    _, updater = make(2)
+
+    def losses(update):
+        _, terms = updater.gradients([random_batch()] * 2, (0, update), FORWARD)
+        return [float(value) for value in terms["loss"].values]
+
+    assert len({*losses(1), *losses(2)}) == 4
+    assert losses(1) == losses(1)
+
+
+def test_clipping_is_of_the_summed_gradient_and_both_replicas_follow_it():
+    batch = random_batch()
+    changes = {"clip_grad_norm": 0.1, "optimizer_adam_epsilon": 1e-3, **NO_DROPOUT}
+    model, updater = make(2, **changes)
+    halves = [rows_of(batch, [0]), rows_of(batch, [1, 2, 3])]
+    before = get_weights(model)
+    gradients, _ = updater.gradients(halves, (0, 1), FORWARD)
+    gradients = {name: sum(v.numpy() for v in g.values) for name, g in gradients.items()}
+    norm = np.sqrt(sum((g**2).sum() for g in gradients.values()))
+    assert norm > 0.5
+    assert updater(halves, (0, 1), FORWARD, 0.01)["gradient_norm"] == pytest.approx(norm, rel=1e-5)
+    for name, weight in model.named_weights().items():
+        g = gradients[name] * 0.1 / norm
+        step = 0.01 * 0.003**0.5 * g / (np.sqrt(0.003 * g**2) + 1e-3)
+        for copy in weight.value.values:
+            np.testing.assert_allclose(copy.numpy(), before[name] - step, atol=1e-6)
+
+
+def test_warm_start_leaves_the_forward_decoder_whose_first_step_is_then_of_ordinary_size():
+    model, updater = make(name="transformer_sbd")
+    initial = get_weights(model)
+    for update in range(1, 41):
+        updater([random_batch()], (0, update), model.schedule(update, 40), 1e-3)
+    warmed = get_weights(model)
+    for name in initial:
+        untouched = name.startswith(("decoder/", "hidden_map/"))
+        assert np.array_equal(initial[name], warmed[name]) == untouched, name
+    updater([random_batch()], (0, 41), model.schedule(41, 40), 1e-3)
+    name = "decoder/norm/scale"
+    np.testing.assert_allclose(np.abs(get_weights(model)[name] - warmed[name]), 1e-3, rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("changes", "tolerance"),
+    [({"precision": "bfloat16"}, 0.05), ({"precision": "float16"}, 0.01), ({"xla": True}, 1e-4)],
+)
+def test_other_precisions_and_xla_follow_float32(changes, tolerance):
+    runs = []
+    for given in (changes, {}):
+        model, updater = make(name="transformer_sbd", **given)
+        schedule = model.schedule(30, 10)
+        runs.append([updater([random_batch()], (0, n), schedule, 3e-3) for n in range(5)])
+    for ours, expected in zip(*runs, strict=True):
+        assert ours == pytest.approx(expected, rel=tolerance)
+    assert ("xla" in changes) or runs[0] != runs[1]
+
+
+def test_an_overflow_on_one_replica_skips_the_update_on_all():
+    model, updater = make(2, precision="float16")
+    batches = [random_batch(), random_batch(seed=3)]
+    updater(batches, (0, 1), FORWARD, 0.01)
+    before, state = get_weights(model), updater.optimizer.get_state()
+    gradients, terms = updater.gradients(batches, (0, 2), FORWARD)
+    name = "encoder/norm/bias"
+    sound = gradients[name].values
+    gradients[name] = type(gradients[name])([sound[0], sound[1] + np.inf])
+    assert not np.isfinite(updater._apply((gradients, terms), np.float32(0.01))["gradient_norm"])
+    for key, weight in model.named_weights().items():
+        for copy in weight.value.values:
+            np.testing.assert_array_equal(copy.numpy(), before[key])
+    state |= {"loss_scale": state["loss_scale"] / 2, "good_updates": 0}
+    assert_same_weights(state, updater.optimizer.get_state())
+
+
+def test_new_shapes_trace_nothing(monkeypatch):
+    model, updater = make(2, "transformer_sbd")
+    traces, objective = [], model.objective
+    monkeypatch.setattr(model, "objective", lambda *given: traces.append(1) or objective(*given))
+    for update in range(11, 19):
+        batches = [
+            random_batch([update - i] * (update - 9), [i + 1] * (update - 9)) for i in (0, 5)
+        ]
+        updater(batches * 2, (0, update), model.schedule(update, 10), 1e-3 / update)
+    assert len(traces) == 2  # one for each replica
+    assert updater._add.experimental_get_tracing_count() == 1
+    assert updater._apply.experimental_get_tracing_count() == 1
+
+
+def test_running_out_of_memory_halves_the_passes(monkeypatch):
+    _, updater = make(batch_size=64, tokens_per_pass=64, **NO_DROPOUT)
+    batches = [random_batch()]
+    expected = updater.gradients(batches, (0, 1), FORWARD)[1]["loss"]
+    one_pass, room = updater._pass_function(("forward",), frozenset()), [16]
+
+    def small_device(part, *rest):
+        if part[0].source.size > room[0]:
+            raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+        return one_pass(part, *rest)
+
+    monkeypatch.setattr(updater, "_pass_function", lambda *_: small_device)
+    found = updater.gradients(batches, (0, 1), FORWARD)[1]["loss"]
+    assert float(found) == pytest.approx(float(expected))
+    assert updater.tokens_per_pass == 16
+    room[0] = 0
+    with pytest.raises(UserError, match="tokens_per_pass"):
+        updater.gradients(batches, (0, 1), FORWARD)
