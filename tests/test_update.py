@@ -87,7 +87,7 @@ def test_warm_start_leaves_the_forward_decoder_whose_first_step_is_then_of_ordin
 def test_other_precisions_and_xla_follow_float32(changes, tolerance):
     runs = []
     for given in (changes, {}):
-        model, updater = make(name="transformer_sbd", **given)
+        model, updater = make(name="transformer_sbd", **given, **NO_DROPOUT)
         schedule = model.schedule(30, 10)
         runs.append([updater([random_batch()], (0, n), schedule, 3e-3) for n in range(5)])
     for ours, expected in zip(*runs, strict=True):

@@ -1,14 +1,17 @@
-"""Importing TensorFlow without its start-up noise."""
+"""Starting TensorFlow for a command: with our thread settings, and without its noise."""
 
 import importlib
 import logging
 import os
 import sys
 
+from t2t_sbd.lanes import share_cores
+
 
 def import_tensorflow() -> None:
     """Set TF_CPP_MIN_LOG_LEVEL=0 to see all that TensorFlow has to say, such as about CUDA."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    share_cores()
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
     # Its libraries write to descriptor 2 while they load, before they read that variable.

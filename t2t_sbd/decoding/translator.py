@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from t2t_sbd.decoding.scoring import token_log_probs
 from t2t_sbd.decoding.search import Search, Searchable
 from t2t_sbd.decoding.text import check_text, split_to_fit, tidy
 from t2t_sbd.errors import UserError
+from t2t_sbd.lanes import LANES
 from t2t_sbd.models.loading import load_model
 from t2t_sbd.run_folder import RunFolder
 from t2t_sbd.tokens import EOS
@@ -89,10 +91,8 @@ class Translator:
                 f"at most {MAX_SCORED_PIECES} can be scored."
             )
         scores = {}
-        for rows in _batches(lengths, rows=len(lengths), tokens=_SCORED_TOKENS):
-            log_probs = self._log_probs(
-                *(pad([side[i] for i in rows]) for side in (source, target))
-            )
+        batches = list(_batches(lengths, rows=len(lengths), tokens=_SCORED_TOKENS))
+        for rows, log_probs in _in_lanes(self._log_probs, batches, source, target):
             for row, value in zip(rows, log_probs.numpy().sum(axis=1), strict=True):
                 scores[row] = PairScore(float(value), len(target[row]))
         return [scores[row] for row in range(len(lengths))]
@@ -109,8 +109,9 @@ class Translator:
     def _search_ids(self, sources: Sequence[Sequence[int]]) -> list[list[Translation]]:
         wanted = self.options.beam_size if self.options.return_beams else 1
         results = {}
-        for rows in _batches([len(ids) for ids in sources], rows=self.options.batch_size):
-            found = [x.numpy()[:, :wanted] for x in self._search(pad([sources[i] for i in rows]))]
+        batches = list(_batches([len(ids) for ids in sources], rows=self.options.batch_size))
+        for rows, hypotheses in _in_lanes(self._search, batches, sources):
+            found = [x.numpy()[:, :wanted] for x in hypotheses]
             for row, ids, lengths, scores, ended in zip(rows, *found, strict=True):
                 texts = self.vocabulary.decode([i[:n] for i, n in zip(ids, lengths, strict=True)])
                 beams = [
@@ -138,6 +139,17 @@ def _batches(lengths: Sequence[int], rows: int, tokens: float = math.inf) -> Ite
         size = int(max(1, min(rows, tokens / lengths[order[start]])))
         yield order[start : start + size]
         start += size
+
+
+def _in_lanes(function: Any, batches: list[list[int]], *sides: Sequence[Sequence[int]]) -> Any:
+    """Each batch of indices with what a tf.function gives for those rows of the sides."""
+
+    def call(rows: list[int]) -> Any:
+        return function(*(pad([side[row] for row in rows]) for side in sides))
+
+    function.get_concrete_function()  # traced here, not by two lanes at once
+    with ThreadPoolExecutor(LANES) as lanes:
+        return list(zip(batches, lanes.map(call, batches), strict=True))
 
 
 def _join(parts: list[list[Translation]]) -> list[Translation]:

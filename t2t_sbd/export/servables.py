@@ -10,6 +10,7 @@ from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.search import Hypotheses, Search
 from t2t_sbd.decoding.text import LINE_BREAKS
 from t2t_sbd.errors import UserError
+from t2t_sbd.lanes import LANES
 from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.t2t.subwords import SubwordVocabulary
 from t2t_sbd.tokens import EOS, PAD
@@ -74,7 +75,10 @@ class Servable(tf.Module):
             ended=tf.ones(shape, tf.bool),
         )
         _, results = tf.while_loop(
-            lambda start, _: start < tf.size(order), one_batch, (0, empty), parallel_iterations=2
+            lambda start, _: start < tf.size(order),
+            one_batch,
+            (0, empty),
+            parallel_iterations=LANES,
         )
         return results, cut
 

@@ -8,7 +8,7 @@ from keras import ops
 from t2t_sbd.layers import kernels
 from t2t_sbd.layers.kernels import Tensor
 
-_MASK_ROWS = 1024
+_MASK_ROWS = 256
 
 
 class Context:
@@ -46,7 +46,7 @@ class Context:
         return x * self._mask(ops.shape(x), rate, x.dtype)
 
     def token_dropout(self, x: Tensor, rate: float) -> Tensor:
-        """Dropout of x [tokens, width], each token taking one of this pass's 1,024 random masks.
+        """Dropout of x [tokens, width], each token taking one of this pass's 256 random masks.
 
         A token's mask has the same distribution as under `dropout`. Drawing a number for every
         element of every layer would take a sixth of a CPU update.

@@ -35,8 +35,7 @@ def sum_by_id(values: Tensor, ids: Tensor, count: int) -> Tensor:
 
 def uniform(shape: Any, seed: Tensor, site: int) -> Tensor:
     """Numbers in [0, 1) that depend on `seed` (int32 [2]) and `site` alone."""
-    # XLA would choose another generator, and so other masks, if Philox were not named.
-    return tf.random.stateless_uniform(shape, tf.bitwise.bitwise_xor(seed, [0, site]), alg="philox")
+    return tf.random.stateless_uniform(shape, tf.bitwise.bitwise_xor(seed, [0, site]))
 
 
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:

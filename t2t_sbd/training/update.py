@@ -3,6 +3,7 @@
 import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import tensorflow as tf
 
 from t2t_sbd.data.batch import Batch
 from t2t_sbd.errors import UserError
+from t2t_sbd.lanes import LANES
 from t2t_sbd.layers.context import Context
 from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.tokens import PAD
@@ -41,8 +43,10 @@ class Updater:
         self.tokens_per_pass = hparams.tokens_per_pass or (
             hparams.batch_size
             if replicas.on_gpu
-            else passes.cpu_tokens_per_pass(hparams, replicas.count // replicas.workers)
+            else passes.cpu_tokens_per_pass(hparams, max(LANES, replicas.count // replicas.workers))
         )
+        self._lanes = LANES if replicas.count == 1 and not replicas.on_gpu else 1
+        self._threads = ThreadPoolExecutor(self._lanes)
         self._model = model
         self._replicas = replicas
         self._strategy = replicas.strategy
@@ -101,14 +105,20 @@ class Updater:
         replicas = self._replicas.count
         one_pass = self._pass_function(tuple(schedule), frozen)
         values = np.array([1 / count_tokens(batches), *schedule.values()], "float32")
+        work = [
+            (part, [_seed(*key, first + i, number) for i in range(replicas)], values)
+            for first in range(0, len(batches), replicas)
+            for number, part in enumerate(
+                passes.split(batches[first : first + replicas], self.tokens_per_pass, self._lanes)
+            )
+        ]
         total = None
-        for first in range(0, len(batches), replicas):
-            parts = passes.split(batches[first : first + replicas], self.tokens_per_pass)
-            for number, part in enumerate(parts):
-                seeds = [_seed(*key, first + i, number) for i in range(replicas)]
-                sums = one_pass(part, seeds, values)
+        for first in range(0, len(work), self._lanes):
+            for sums in self._threads.map(
+                lambda w: one_pass(*w), work[first : first + self._lanes]
+            ):
                 total = sums if total is None else self._add(total, sums)
-                del sums  # before the next pass allocates its own
+            del sums  # before the next passes allocate their own
         assert total is not None
         return total
 
@@ -134,7 +144,9 @@ class Updater:
                 [tf.TensorSpec([2], tf.int32)] * self._replicas.count,
                 tf.TensorSpec([1 + len(names)], tf.float32),
             ]
-            self._passes[names, frozen] = tf.function(one_pass, signature, autograph=False)
+            function = tf.function(one_pass, signature, autograph=False)
+            function.get_concrete_function()  # traced here, not by two lanes at once
+            self._passes[names, frozen] = function
         return self._passes[names, frozen]
 
     def _differentiate(
