@@ -36,7 +36,9 @@ class OriginalCheckpoint:
                 name: reader.get_tensor(name) for name in names if not _NOT_WEIGHTS.search(name)
             }
             self._space_moments = [
-                reader.get_tensor(name) for name in names if name.endswith(f"{_SPACES}/Adam_1")
+                reader.get_tensor(name)
+                for name in names
+                if _modern_name(name) == f"{_SPACES}/Adam_1"
             ]
         except tf.errors.OpError as error:
             raise UserError(f"{self.path} cannot be read: {error.message}") from None
@@ -49,7 +51,7 @@ class OriginalCheckpoint:
 
     @property
     def has_target_spaces(self) -> bool:
-        return any(name.endswith(_SPACES) for name in self.variables)
+        return _SPACES in map(_modern_name, self.variables)
 
     @property
     def is_fused(self) -> bool:

@@ -59,8 +59,13 @@ class GraphSubwords(tf.Module):
 
 
 def _split_keeping(text: tf.Tensor, pattern: str) -> tf.RaggedTensor:
-    """Each string as its matches and what lies between them."""
-    return tensorflow_text.regex_split(text, pattern, keep_delim_regex_pattern=pattern)
+    """Each string as its matches and what lies between them.
+
+    TF-Text's regex_split would lose all after a NUL. The byte FF, which UTF-8 lacks, marks the cuts.
+    """
+    marked = tf.strings.regex_replace(text, pattern, b"\xff\\0\xff")
+    parts = tf.strings.split(marked, b"\xff")
+    return tf.ragged.boolean_mask(parts, parts != "")
 
 
 def _unescape(parts: tf.Tensor) -> tf.Tensor:
