@@ -4,15 +4,19 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from t2t_sbd.data.lines import aligned, read_lines
+from t2t_sbd.data.pair_files import read_corpus
 from t2t_sbd.data.problem import Pair, Problem
+from t2t_sbd.data.sentence_files import extension, is_marked_up, read_pairs
 from t2t_sbd.errors import UserError
 
 
 class FilesProblem(Problem):
-    """`train` and `dev` are each a source file and a target file."""
+    """`train` and `dev` are each a source file and a target file, or one file of pairs."""
 
-    def __init__(self, train: Sequence[Path], dev: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, train: Sequence[Path], dev: Sequence[Path], languages: Sequence[str]
+    ) -> None:
+        self.languages = languages
         self.train = [path.absolute() for path in train]
         self.dev = [path.absolute() for path in dev]
 
@@ -21,27 +25,27 @@ class FilesProblem(Problem):
         return "text"
 
     def train_pairs(self, tmp_dir: Path) -> Iterable[Pair]:
-        return _read(self.train)
+        return self._read(self.train)
 
     def dev_pairs(self, tmp_dir: Path) -> Iterable[Pair]:
         if not self.dev:
             return ()
-        pairs = [pair for pair in _read(self.dev) if "".join(pair).strip()]
+        pairs = [pair for pair in self._read(self.dev) if "".join(pair).strip()]
         if not pairs:
             raise UserError(f"{self.dev[0]} holds no sentences.")
         return pairs
 
     def fingerprint(self, tmp_dir: Path) -> str:
-        parts = [f"{len(self.train)} {len(self.dev)}"]
+        parts = [f"{len(self.train)} {len(self.dev)}", *self.languages]
         for path in self.train + self.dev:
             if path.exists() and not path.is_file():
                 raise UserError(
                     f"{path} is not a file. A corpus is read twice, so no pipe will do."
                 )
             with path.open("rb") as stream:
-                parts.append(path.suffix + hashlib.file_digest(stream, "sha256").hexdigest())
+                parts.append(f"{extension(path)} {is_marked_up(path)}")
+                parts.append(hashlib.file_digest(stream, "sha256").hexdigest())
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
-
-def _read(paths: Sequence[Path]) -> Iterable[Pair]:
-    return ((source, target) for source, target in aligned(paths, [read_lines(p) for p in paths]))
+    def _read(self, paths: Sequence[Path]) -> Iterable[Pair]:
+        return read_pairs(*paths) if len(paths) == 2 else read_corpus(paths[0], self.languages)

@@ -1,5 +1,6 @@
 """Lines of UTF-8 text, ended by LF and by nothing else."""
 
+import contextlib
 import gzip
 import itertools
 import zlib
@@ -23,13 +24,18 @@ def decode_line(line: bytes, name: object, number: int) -> str:
         raise UserError(f"{name}, line {number}, is not UTF-8. Save the file as UTF-8.") from None
 
 
-def read_lines(path: Path) -> Iterator[str]:
+@contextlib.contextmanager
+def gzip_errors(name: object) -> Iterator[None]:
     try:
-        with open_bytes(path) as stream:
-            for number, line in enumerate(stream, 1):
-                yield decode_line(line, path, number)
+        yield
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{path} is not a whole gzip file ({error}). Fetch it again.") from None
+        raise UserError(f"{name} is not a whole gzip file ({error}). Fetch it again.") from None
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    with gzip_errors(path), open_bytes(path) as stream:
+        for number, line in enumerate(stream, 1):
+            yield decode_line(line, path, number)
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:

@@ -66,8 +66,8 @@ class Preparation:
                 vocabulary = learn_bpe(sentences, vocabulary, size)
             spool.seek(0)
             pairs = (tuple(json.loads(line)) for line in _progress(spool, "Encoding", count))
-            pairs = self._without(pairs, held_sources, set(dev))
-            shards = write_shards(folder, self._examples(pairs, vocabulary), count, _SEED)
+            examples = self._examples(pairs, vocabulary, held_sources, set(dev))
+            shards = write_shards(folder, examples, count, _SEED)
 
         self._report(len(held_out), vocabulary)
         vocabulary.save(folder)
@@ -107,25 +107,22 @@ class Preparation:
             raise self._nothing_left()
         return sample, count, size
 
-    def _without(self, pairs: Iterable[Any], held_sources: set[str], dev: set[Pair]) -> Any:
-        for pair in pairs:
-            if pair[0] in held_sources:
-                self._tally.dropped["held out"] += 1
-            else:
-                self._tally.also_in_dev += pair in dev
-                yield pair
-
-    def _examples(self, pairs: Iterator[Pair], vocabulary: Vocabulary) -> Iterator[dict[str, Any]]:
+    def _examples(
+        self, pairs: Iterator[Any], vocabulary: Vocabulary, held_sources: set[str], dev: set[Pair]
+    ) -> Iterator[dict[str, Any]]:
         while chunk := list(itertools.islice(pairs, 10_000)):
             encoded = [vocabulary.encode(side) for side in zip(*chunk, strict=True)]
             for pair, source, target in zip(chunk, *encoded, strict=True):
                 shorter, longer = sorted((len(source) + 1, len(target) + 1))
-                if longer > self._max_length:
+                if pair[0] in held_sources:
+                    self._tally.dropped["held out"] += 1
+                elif longer > self._max_length:
                     self._tally.dropped["too long"] += 1
                 elif longer > 3 * shorter + 10:
                     self._tally.dropped["unbalanced"] += 1
                 else:
                     self._tally.lengths[longer] += 1
+                    self._tally.also_in_dev += pair in dev
                     self._tally.digest.update(f"{pair[0]}\n{pair[1]}\n".encode())
                     yield {"inputs": [*source, EOS], "targets": [*target, EOS]}
 

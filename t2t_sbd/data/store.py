@@ -32,10 +32,11 @@ class Origin:
     problem: str = ""
     train: tuple[str, ...] = ()
     dev: tuple[str, ...] = ()
+    languages: tuple[str, ...] = ()
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Origin":
-        return cls(stored["problem"], tuple(stored["train"]), tuple(stored["dev"]))
+        return cls(stored["problem"], *(tuple(stored[k]) for k in ("train", "dev", "languages")))
 
     @property
     def reverse(self) -> bool:
@@ -47,7 +48,7 @@ class Origin:
     def make_problem(self) -> Problem:
         if self.problem:
             return registry.problems[self.problem]()
-        return FilesProblem([Path(p) for p in self.train], [Path(p) for p in self.dev])
+        return FilesProblem([*map(Path, self.train)], [*map(Path, self.dev)], self.languages)
 
 
 class DataStore:
@@ -88,7 +89,7 @@ class DataStore:
         except FileNotFoundError as error:
             if not earlier:
                 raise
-            log.info("%s is gone; using what was prepared from it.", error.filename)
+            log.info("The raw text (%s) is gone; using what was prepared.", error.filename)
             return _open(earlier[0], problem)
         for folder, manifest in suitable.items():
             if manifest["fingerprint"] == fingerprint:

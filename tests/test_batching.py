@@ -1,0 +1,81 @@
+"""The stream of batches."""
+
+import collections
+import itertools
+
+import numpy as np
+import pytest
+from tiny import sentences
+
+from t2t_sbd.data import batching, shards
+from t2t_sbd.data.batching import BatchStream, Buckets, Position
+from t2t_sbd.data.prepared import PreparedData
+
+LENGTHS = np.random.default_rng(0).integers(1, 40, 1500)
+PAIRS = list(zip(sentences(LENGTHS, 1), sentences(LENGTHS + LENGTHS % 3, 2), strict=True))
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "_PAIRS_PER_SHARD", 200)
+    monkeypatch.setattr(batching, "_BLOCK_PAIRS", 500)
+    examples = ({"inputs": source, "targets": target} for source, target in PAIRS)
+    paths = shards.write_shards(tmp_path, examples, len(PAIRS), seed=0)
+    counts = np.bincount([len(target) for _, target in PAIRS]).tolist()
+    return PreparedData(tmp_path, paths, None, counts, "", [])
+
+
+def epoch(stream, number=0):
+    read = stream.read(Position(3 * number, 0))
+    return [b for b, _ in itertools.takewhile(lambda x: x[1].block < 3 * number + 3, read)]
+
+
+def pairs_in(batches):
+    rows = ((s, t) for batch in batches for s, t in zip(batch.source, batch.target, strict=True))
+    return [(tuple(s[s > 0]), tuple(t[t > 0])) for s, t in rows if s.any()]
+
+
+@pytest.mark.parametrize("shapes", [{}, {"multiple": 8}, {"multiple": 8, "few": True}])
+def test_an_epoch_has_every_pair_once_within_the_token_budget(data, shapes):
+    stream = BatchStream(data, Buckets(400, 30, **shapes), seed=1)
+    batches = epoch(stream)
+    expected = [(tuple(s), tuple(t)) for s, t in PAIRS if len(t) <= 30]
+    assert collections.Counter(pairs_in(batches)) == collections.Counter(expected)
+    assert stream.too_long == len(PAIRS) - len(expected) > 0
+    assert max(side.size for batch in batches for side in batch) <= 400
+    assert stream.batches_per_epoch == pytest.approx(len(batches), rel=0.15)
+    if shapes:
+        assert {side.shape[1] % 8 for batch in batches for side in batch} == {0}
+    else:
+        assert np.mean(np.concatenate([(b.target > 0).ravel() for b in batches])) > 0.9
+    if "few" in shapes:
+        assert len({(batch.source.shape, batch.target.shape) for batch in batches}) == 4
+
+
+def test_xla_gets_few_shapes():
+    widths = Buckets(8192, 256, 8, few=True).widths()
+    assert sorted(set(widths)) == [8, 16, 24, 32, 48, 64, 96, 128, 192, 256]
+
+
+def test_order_follows_the_seed_and_changes_with_the_epoch(data):
+    def order(seed, number):
+        return pairs_in(epoch(BatchStream(data, Buckets(400, 64), seed), number))
+
+    assert order(1, 0) == order(1, 0)
+    assert order(1, 0) != order(1, 1) and order(1, 0) != order(2, 0)
+
+
+def test_a_position_resumes_exactly(data):
+    stream = BatchStream(data, Buckets(800, 64), seed=1)
+    whole = list(itertools.islice(stream.read(Position(0, 0)), 70))
+    last_of_block = next(i for i in range(70) if whole[i + 1][1].block == 1)
+    for index in (0, last_of_block, 47):
+        resumed = itertools.islice(stream.read(whole[index][1]), 20)
+        assert pairs_in(b for b, _ in resumed) == pairs_in(b for b, _ in whole[index + 1 :][:20])
+
+
+def test_reversed_data_swaps_the_sides(data):
+    forward, backward = (
+        epoch(BatchStream(d, Buckets(400, 64), 1)) for d in (data, data.reversed())
+    )
+    assert sorted(pairs_in(backward)) == sorted((t, s) for s, t in pairs_in(forward))
