@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from t2t_sbd.cli.command import Flags, execute
-from t2t_sbd.data.lines import aligned, read_lines
+from t2t_sbd.data.lines import aligned
+from t2t_sbd.data.sentence_files import read_sentences
 from t2t_sbd.errors import UserError
-from t2t_sbd.evaluation.bleu import TOKENIZERS, default_tokenizer, make_bleu
+from t2t_sbd.evaluation.bleu import default_tokenizer, make_bleu
 
 _LEFT_OUT = {
     "bleu_variant": "scores are cased unless you give --lowercase; --tokenize=intl is t2t-bleu's",
@@ -19,11 +20,11 @@ def define(flags: Flags) -> None:
     flags.add_path("translation", "The system's output, one sentence a line.", required=True)
     flags.add("multi_string", "reference", None, "A reference; repeat it for more.", required=True)
     flags.add(
-        "enum",
+        "string",
         "tokenize",
         None,
-        "Default: zh for Chinese references, else 13a. tensor2tensor's scores are intl.",
-        enum_values=TOKENIZERS,
+        "13a, intl (tensor2tensor's), zh, none, or Moses' for a language, as in moses-de. "
+        "Default: zh for Chinese references, else 13a.",
     )
     flags.add("bool", "lowercase", False, "Ignore case.")
     flags.add("bool", "json", False, "Print one JSON object, whose `bleu` is the score.")
@@ -31,7 +32,7 @@ def define(flags: Flags) -> None:
 
 def run(flags: Flags) -> None:
     paths = [flags.translation, *(Path(path).expanduser() for path in flags.reference)]
-    rows = list(aligned(paths, [read_lines(path) for path in paths]))
+    rows = list(aligned(paths, [read_sentences(path) for path in paths]))
     if not rows:
         raise UserError(f"{flags.translation} is empty.")
     translations, *references = zip(*rows, strict=True)

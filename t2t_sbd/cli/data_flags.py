@@ -4,6 +4,7 @@ from pathlib import Path
 
 from t2t_sbd import registry
 from t2t_sbd.cli.command import Flags
+from t2t_sbd.data.sentence_files import extension
 from t2t_sbd.data.store import Origin
 from t2t_sbd.errors import UserError
 
@@ -16,6 +17,9 @@ def define(flags: Flags) -> None:
     flags.add_path("target", "Their translations, line for line.")
     flags.add_path("dev_source", "Dev sentences. Without them, a small dev set is held out.")
     flags.add_path("dev_target", "Their translations.")
+    flags.add_path("corpus", "Both sides in one file: TSV, JSON Lines (.jsonl) or .tmx.")
+    flags.add_path("dev_corpus", "A dev set in one such file.")
+    flags.add("list", "languages", [], "Source and target, as in en,de, for a TMX file with more.")
     flags.add(
         "integer",
         "vocab_size",
@@ -37,13 +41,19 @@ def origin(flags: Flags) -> Origin | None:
         raise UserError("Give --problem or files of your own, not both.")
     if dev and not train:
         raise UserError("Dev files need training files too: give --source and --target.")
+    is_tmx = any(extension(Path(path)) == ".tmx" for path in train + dev)
+    if flags.languages and not (is_tmx and len(set(flags.languages)) == 2):
+        raise UserError("--languages takes two codes, as in en,de, and is for TMX files.")
     if flags.problem:
         return Origin(problem=flags.problem)
-    return Origin(train=train, dev=dev) if train else None
+    return Origin("", train, dev, tuple(flags.languages)) if train else None
 
 
 def _files(flags: Flags, prefix: str) -> tuple[str, ...]:
     paths = [getattr(flags, f"{prefix}{side}") for side in ("source", "target")]
     if any(paths) and not all(paths):
         raise UserError(f"--{prefix}source and --{prefix}target go together. Give both.")
-    return tuple(str(path.absolute()) for path in paths if path)
+    corpus = getattr(flags, f"{prefix}corpus")
+    if corpus and any(paths):
+        raise UserError(f"Give --{prefix}corpus or --{prefix}source and its target, not both.")
+    return tuple(str(path.absolute()) for path in [*paths, corpus] if path)

@@ -3,20 +3,14 @@
 echo "A dog runs." | t2t-sbd-decoder --output_dir=RUN
 """
 
-import contextlib
-import os
-import sys
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import IO, Any
 
-from t2t_sbd import atomic
-from t2t_sbd.cli import run_flags
+from t2t_sbd.cli import run_flags, streams
 from t2t_sbd.cli.command import Flags, execute, log
 from t2t_sbd.cli.quiet import import_tensorflow
-from t2t_sbd.data.lines import open_bytes
+from t2t_sbd.data.pair_files import read_tsv
 from t2t_sbd.decoding.options import DecodeOptions
-from t2t_sbd.decoding.streaming import read_chunks
 from t2t_sbd.decoding.text import too_long
 from t2t_sbd.errors import UserError
 from t2t_sbd.run_folder import RunFolder
@@ -32,7 +26,8 @@ def define(flags: Flags) -> None:
     flags.add_path("output_dir", "The run folder.")
     flags.add_path("saved_model", "An export to try in place of a run, with no server.")
     flags.add_path("decode_from_file", "Sentences, one a line. Default: standard input.")
-    flags.add_path("decode_to_file", "Where translations go. Default: standard output.")
+    flags.add_path("decode_to_file", "Where the results go. Default: standard output.")
+    flags.add_path("score_file", "Lines of source, tab, target: write each one's loss per token.")
     run_flags.define(flags)
 
 
@@ -40,18 +35,23 @@ def run(flags: Flags) -> int:
     changes = run_flags.decode_changes(flags)
     if bool(flags.output_dir) == bool(flags.saved_model):
         raise UserError("Name a run with --output_dir, or an export with --saved_model.")
-    if flags.saved_model and (changes or flags.checkpoint_path):
-        raise UserError("An export's weights and search are fixed. Give those to the exporter.")
+    if flags.saved_model and (changes or flags.checkpoint_path or flags.score_file):
+        raise UserError("An export only translates, with the settings that the exporter fixed.")
+    if flags.score_file and flags.decode_from_file:
+        raise UserError("Give --score_file or --decode_from_file, not both.")
     runs = [RunFolder(flags.output_dir)] if flags.output_dir else []
     options = DecodeOptions.for_run(runs[0], **changes) if runs else DecodeOptions()
     for folder in runs:
         run_flags.check(flags, folder)
-    source = flags.decode_from_file
-    # Not sys.stdin: a thread that still reads it would keep the interpreter from exiting.
-    reader = open_bytes(source) if source else os.fdopen(0, "rb", closefd=False)
-    with _output(flags.decode_to_file, reader, runs) as writer:
-        translator = _load(flags, changes)
-        return _translate(translator, options, reader, str(source or "standard input"), writer)
+    source = flags.score_file or flags.decode_from_file
+    streams.check_output(flags.decode_to_file, source, runs)
+    if flags.score_file:
+        pairs = list(read_tsv(flags.score_file))
+        with streams.writing(flags.decode_to_file) as writer:
+            return _score(_load(flags, changes), options, pairs, writer)
+    chunks = streams.reading(source)
+    with streams.writing(flags.decode_to_file) as writer:
+        return _translate(_load(flags, changes), options, chunks, writer)
 
 
 def _load(flags: Flags, changes: dict[str, Any]) -> Any:
@@ -65,11 +65,9 @@ def _load(flags: Flags, changes: dict[str, Any]) -> Any:
     return Translator.load(flags.output_dir, flags.checkpoint_path, **changes)
 
 
-def _translate(
-    translator: Any, options: DecodeOptions, reader: IO[bytes], name: str, writer: IO[bytes]
-) -> int:
+def _translate(translator: Any, options: DecodeOptions, chunks: Any, writer: IO[bytes]) -> int:
     status = 0
-    for chunk in read_chunks(reader, name):
+    for chunk in chunks:
         found = translator.search([line.text or "" for line in chunk])
         for line, beams in zip(chunk, found, strict=True):
             if line.text is None:
@@ -79,7 +77,8 @@ def _translate(
                 log.warning("Line %d is long: translated in %d parts.", line.number, beams[0].parts)
             if beams[0].truncated:
                 log.warning("Line %d: it or its translation was cut at a limit.", line.number)
-            writer.write(f"{_format(beams, options)}\n".encode())
+            shown = _format(beams, options) if (line.text or "").strip() else ""
+            writer.write(f"{shown}\n".encode())
         writer.flush()
     return status
 
@@ -91,25 +90,17 @@ def _format(beams: Sequence[Any], options: DecodeOptions) -> str:
     for beam in beams:
         fields.append(beam.text.replace("\t", " "))
         if options.write_beam_scores:
-            fields.append(f"{beam.score:.4f}")
+            fields.append(f"{beam.score:.6f}")
     return "\t".join(fields)
 
 
-@contextlib.contextmanager
-def _output(path: Path | None, reader: IO[bytes], runs: list[RunFolder]) -> Iterator[IO[bytes]]:
-    """A file appears only when it is complete, and never in place of an input."""
-    if path is None:
-        yield sys.stdout.buffer
-    elif path.exists() and not path.is_file():  # a pipe or a device; a folder fails here
-        with path.open("wb") as stream:
-            yield stream
-    elif path.exists() and os.path.samestat(path.stat(), os.fstat(reader.fileno())):
-        raise UserError(f"{path} is the input. Choose another --decode_to_file.")
-    elif any(folder.owns(path) for folder in runs):
-        raise UserError(f"{path} is part of the run. Choose another --decode_to_file.")
-    else:
-        with atomic.publishing(path.resolve()) as draft, draft.open("wb") as stream:
-            yield stream
+def _score(translator: Any, options: DecodeOptions, pairs: list[Any], writer: IO[bytes]) -> int:
+    scores = translator.score([pair[0] for pair in pairs], [pair[1] for pair in pairs])
+    for pair, score in zip(pairs, scores, strict=True):
+        fields = [-score.log_prob / score.tokens, *[score.score] * options.write_beam_scores]
+        shown = "\t".join(f"{field:.6f}" for field in fields) if "".join(pair).strip() else ""
+        writer.write(f"{shown}\n".encode())
+    return 0
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -7,9 +7,10 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 
+from t2t_sbd.cli import streams
 from t2t_sbd.cli.command import Flags, execute, log
 from t2t_sbd.cli.quiet import import_tensorflow
-from t2t_sbd.decoding.streaming import Line, read_chunks
+from t2t_sbd.decoding.streaming import Line
 from t2t_sbd.decoding.text import check_text, too_long
 from t2t_sbd.export.client import connect
 
@@ -51,7 +52,7 @@ def _requests(once: str | None) -> Iterator[list[Line]]:
         return
     if os.isatty(0):
         log.info("Type a sentence and press Enter. Ctrl-D ends.")
-    for chunk in read_chunks(os.fdopen(0, "rb", closefd=False), "standard input"):
+    for chunk in streams.reading(None):
         for start in range(0, len(chunk), _LINES_A_REQUEST):
             yield chunk[start : start + _LINES_A_REQUEST]
 

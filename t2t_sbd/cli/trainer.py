@@ -56,6 +56,7 @@ def define(flags: Flags) -> None:
         "in a run of no given length.",
     )
     flags.add_path("warm_start_from", "A run folder whose weights and vocabulary to start from.")
+    flags.add("bool", "profile", False, "Trace five updates for TensorBoard, after the first five.")
     flags.add("bool", "generate_data", False, "Not needed: missing data is always prepared.")
     flags.add("bool", "registry_help", False, "List the problems, models and sets.")
 
@@ -87,6 +88,7 @@ def run(flags: Flags) -> int:
         keep_checkpoints=flags.keep_checkpoint_max,
         patience=flags.eval_early_stopping_steps,
         warm_start_from=flags.warm_start_from,
+        profile=flags.profile,
     )
     import_tensorflow()
     from t2t_sbd.training.trainer import train

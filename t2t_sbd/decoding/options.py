@@ -33,6 +33,10 @@ class DecodeOptions(Settings):
     return_beams: bool = setting(False, "Give all `beam_size` hypotheses, best first.")
     write_beam_scores: bool = setting(False, "Write each hypothesis's score after it.")
 
+    def length_penalty(self, length: Any) -> Any:
+        """Wu et al. 2016, Eq. 14, of a length that counts EOS. Greedy search has none."""
+        return ((5.0 + length) / 6.0) ** (self.alpha if self.beam_size > 1 else 0.0)
+
     @classmethod
     def for_run(cls, run: RunFolder, **changes: Any) -> "DecodeOptions":
         """The run's defaults, with the given changes."""

@@ -80,7 +80,6 @@ class Search:
         self._beam = options.beam_size
         # Twice the beam, so that enough stay live even if `beam` of them end.
         self._candidates = 1 if self._beam == 1 else 2 * self._beam
-        self._alpha = 0.0 if self._beam == 1 else options.alpha
 
     def __call__(self, source: tf.Tensor) -> Hypotheses:
         rows = self._start(source)
@@ -190,8 +189,7 @@ class Search:
         return live.log_probs[:, 0] / self._penalty(limit) <= to_beat
 
     def _penalty(self, length: tf.Tensor) -> tf.Tensor:
-        """Wu et al. 2016, Eq. 14. The length counts EOS."""
-        return ((5.0 + tf.cast(length, tf.float32)) / 6.0) ** self._alpha
+        return self._options.length_penalty(tf.cast(length, tf.float32))
 
     def _retire(
         self, step: tf.Tensor, rows: _Rows, results: Hypotheses

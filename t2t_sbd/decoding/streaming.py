@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from t2t_sbd.data.lines import decode_line
+from t2t_sbd.data.lines import decode_line, gzip_errors
 from t2t_sbd.decoding.text import MAX_LINE_BYTES
 
 _CHUNK_LINES = 2000  # sorted by length together
@@ -25,8 +25,9 @@ def read_chunks(stream: IO[bytes], name: str) -> Iterator[list[Line]]:
 
     def read() -> None:
         try:
-            for line in _lines(stream, name):
-                arrived.put(line)
+            with gzip_errors(name):
+                for line in _lines(stream, name):
+                    arrived.put(line)
             arrived.put(None)
         except Exception as error:
             arrived.put(error)

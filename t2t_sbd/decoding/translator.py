@@ -41,6 +41,8 @@ class PairScore(NamedTuple):
     """Of the whole target, given the source."""
     tokens: int
     """In the target, with its end token."""
+    score: float
+    """What search gives this translation: `log_prob` over the length penalty."""
 
 
 class Translator:
@@ -94,7 +96,9 @@ class Translator:
         batches = list(_batches(lengths, rows=len(lengths), tokens=_SCORED_TOKENS))
         for rows, log_probs in _in_lanes(self._log_probs, batches, source, target):
             for row, value in zip(rows, log_probs.numpy().sum(axis=1), strict=True):
-                scores[row] = PairScore(float(value), len(target[row]))
+                tokens = len(target[row])
+                score = float(value) / self.options.length_penalty(tokens)
+                scores[row] = PairScore(float(value), tokens, score)
         return [scores[row] for row in range(len(lengths))]
 
     def _parts(self, text: str) -> list[list[int]]:

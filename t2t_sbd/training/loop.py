@@ -31,6 +31,7 @@ from t2t_sbd.training.validation import Validator
 
 log = logging.getLogger(__name__)
 
+_PROFILED = range(5, 10)  # updates into this process; the first ones build the graph
 _SAMPLES = 5
 _PICTURED_PIECES = 48
 _MOST_SKIPPED = 30  # overflows in a row; by then the loss scale is far below 1
@@ -64,11 +65,13 @@ class Loop:
 
     def train(self) -> None:
         """Runs to the plan's end, or saves and raises Interrupted."""
-        progress = self.progress
+        progress, first = self.progress, self.progress.update
         batches = self.stream.read(Position(progress.block, progress.batch))
         self._clock = time.monotonic()
         with noting_signals() as signals, contextlib.closing(Report(self.plan, progress)) as report:
             while not self.end:
+                if self.request.profile and self.summaries:
+                    self.summaries.trace(progress.update - first in _PROFILED)
                 self._update(batches, report)
                 if progress.update % self.checkpoint_steps == 0 or self.end:
                     self._checkpoint()

@@ -1,9 +1,10 @@
 """The devices that train, and what suits them."""
 
+import contextlib
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import tensorflow as tf
@@ -69,6 +70,19 @@ class Replicas:
     def chiefs(self, value: float) -> float:
         """The chief's value, so that a decision taken from a clock or a score is everyone's."""
         return self.sum_over_workers([value if self.is_chief else 0.0])[0]
+
+    @contextlib.contextmanager
+    def naming_lost_workers(self) -> Iterator[None]:
+        errors = tf.errors
+        try:
+            yield
+        except (errors.UnavailableError, errors.AbortedError, errors.CancelledError):
+            if self.workers == 1:
+                raise
+            raise UserError(
+                "Another worker has gone. Start them all again with the same commands, and they "
+                "go on from the last checkpoint."
+            ) from None
 
     def _sum_over_replicas(self, values: tf.Tensor) -> tf.Tensor:
         return self.strategy.reduce("SUM", self.strategy.run(tf.identity, args=(values,)), None)

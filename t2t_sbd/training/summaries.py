@@ -26,6 +26,8 @@ class Summaries:
     def __init__(self, folder: Path, update: int) -> None:
         for events in [*folder.glob("events.out.tfevents.*"), *folder.glob("eval/events.out.*")]:
             _rewind(events, update)
+        self._folder = folder
+        self._tracing = False
         self._train = tf.summary.create_file_writer(str(folder))
         self._eval = tf.summary.create_file_writer(str(folder / "eval"))
 
@@ -65,7 +67,16 @@ class Summaries:
                     tf.summary.image(f"attention/{match[1]}/{kind}", picture)
         self._eval.flush()
 
+    def trace(self, wanted: bool) -> None:
+        """Starts or stops the profiler."""
+        if wanted and not self._tracing:
+            tf.profiler.experimental.start(str(self._folder))
+        elif self._tracing and not wanted:
+            tf.profiler.experimental.stop()
+        self._tracing = wanted
+
     def close(self) -> None:
+        self.trace(False)
         self._train.close()
         self._eval.close()
 

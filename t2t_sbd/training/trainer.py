@@ -34,6 +34,7 @@ def train(request: Request) -> None:
     replicas = Replicas(request.worker_gpu, request.cpu_replicas)
     log.info("Prepared data is kept in %s, and the run in %s.", request.store.folder, run.path)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(replicas.naming_lost_workers())
         if replicas.is_chief:
             stack.enter_context(opening.claimed(run, request))
             data = opening.choose_data(run, request, hparams)

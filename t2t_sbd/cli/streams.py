@@ -1,0 +1,52 @@
+"""The text that a translating command reads and writes: files, or the standard streams."""
+
+import contextlib
+import gzip
+import io
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from t2t_sbd import atomic
+from t2t_sbd.data.lines import open_bytes
+from t2t_sbd.data.sentence_files import is_marked_up, read_sentences
+from t2t_sbd.decoding.streaming import Line, read_chunks
+from t2t_sbd.errors import UserError
+from t2t_sbd.run_folder import RunFolder
+
+
+def reading(path: Path | None) -> Iterator[list[Line]]:
+    """Opens the input at once, so that a wrong name is refused before the model loads."""
+    if path is None:
+        # Not sys.stdin: a thread that still reads it would keep the interpreter from exiting.
+        return read_chunks(os.fdopen(0, "rb", closefd=False), "standard input")
+    if is_marked_up(path):
+        text = "".join(sentence.replace("\n", " ") + "\n" for sentence in read_sentences(path))
+        return read_chunks(io.BytesIO(text.encode()), str(path))
+    return read_chunks(open_bytes(path), str(path))
+
+
+def check_output(path: Path | None, source: Path | None, runs: Sequence[RunFolder]) -> None:
+    """Refuses to write over the input, or over a part of a run."""
+    if path is None:
+        return
+    if path.is_file() and os.path.samestat(path.stat(), source.stat() if source else os.fstat(0)):
+        raise UserError(f"{path} is the input. Choose another --decode_to_file.")
+    if any(run.owns(path) for run in runs):
+        raise UserError(f"{path} is part of the run. Choose another --decode_to_file.")
+
+
+@contextlib.contextmanager
+def writing(path: Path | None) -> Iterator[Any]:
+    """A file appears only when it is complete."""
+    if path is None:
+        yield sys.stdout.buffer
+    elif path.exists() and not path.is_file():  # a pipe or a device; a folder fails here
+        with path.open("wb") as stream:
+            yield stream
+    else:
+        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+        with atomic.publishing(path.resolve()) as draft, opener(draft, "wb") as stream:
+            yield stream

@@ -1,0 +1,52 @@
+"""Runs a trainer's command line as two workers, kills one, and runs it again.
+
+test_resume.py starts this in a new network namespace.
+"""
+
+import fcntl
+import json
+import os
+import socket
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+
+
+def start(index, port):
+    cluster = {"worker": [f"127.0.0.1:{port}", f"127.0.0.1:{port + 1}"]}
+    config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+    env = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+    with Path(f"worker-{index}.log").open("w") as log:
+        return subprocess.Popen(
+            json.loads(sys.argv[1]), stderr=log, env=env | {"TF_CONFIG": config}
+        )
+
+
+def main():
+    assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH14x", b"lo", IFF_UP))
+    workers = [start(0, 2222), start(1, 2222)]
+    try:
+        deadline = time.monotonic() + 200
+        while "update 12 " not in Path("worker-0.log").read_text():
+            assert time.monotonic() < deadline and workers[0].poll() is None
+            time.sleep(0.005)
+        workers[1].kill()
+        assert workers[0].wait(200) == 1
+        assert "Traceback" not in Path("worker-0.log").read_text()
+        workers += [start(0, 2224), start(1, 2224)]
+        assert [worker.wait(200) for worker in workers[2:]] == [0, 0]
+        Path("chiefs").write_text(f"{workers[0].pid} {workers[2].pid}")
+    finally:
+        for worker in workers:
+            worker.kill()
+        print(*(path.read_text()[-3000:] for path in Path().glob("worker-*.log")), sep="\n====\n")
+
+
+if __name__ == "__main__":
+    main()
