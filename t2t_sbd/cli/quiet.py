@@ -1,5 +1,6 @@
 """Starting TensorFlow for a command: with our thread settings, and without its noise."""
 
+import gc
 import importlib
 import logging
 import os
@@ -17,9 +18,12 @@ def import_tensorflow() -> None:
     # Its libraries write to descriptor 2 while they load, before they read that variable.
     saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 2)
+    gc.disable()  # the import makes a million objects that all stay, and need never be scanned
     try:
         importlib.import_module("tensorflow").config.list_physical_devices()
     finally:
+        gc.freeze()
+        gc.enable()
         os.dup2(saved, 2)
         os.close(saved)
         os.close(nowhere)

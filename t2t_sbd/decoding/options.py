@@ -25,6 +25,12 @@ class DecodeOptions(Settings):
     extra_length: int = setting(
         100, "Pieces that a translation may have beyond its source's.", least=0, below=2049
     )
+    lookahead: int = setting(
+        5,
+        "Search ends when no hypothesis could win with so many more pieces at no cost; "
+        "0 looks as far as the length limit, as tensor2tensor does.",
+        least=0,
+    )
     min_length: int = setting(1, "Visible pieces before a translation may end.", least=0)
     max_input_size: int = setting(
         256, "Pieces of a source, with its end token, that are read at once.", least=2, below=2049

@@ -142,7 +142,9 @@ class Search:
         candidates = self._expand(logits, live)
         finished = self._finish(step, live, candidates, rows.finished)
         live = self._continue(live, candidates)
-        done = (step + 1 >= rows.limit) | self._hopeless(live, finished, rows.limit)
+        lookahead = self._options.lookahead
+        horizon = tf.minimum(rows.limit, step + 1 + lookahead) if lookahead else rows.limit
+        done = (step + 1 >= rows.limit) | self._hopeless(live, finished, horizon)
         return step + 1, rows._replace(done=done, live=live, finished=finished, cache=cache)
 
     def _expand(self, logits: tf.Tensor, live: _Live) -> _Candidates:
@@ -183,10 +185,10 @@ class Search:
             lineage=_take(live.lineage, parents),
         )
 
-    def _hopeless(self, live: _Live, finished: Hypotheses, limit: tf.Tensor) -> tf.Tensor:
-        """Whether no live hypothesis could still win, even if it ran to the limit at no cost."""
+    def _hopeless(self, live: _Live, finished: Hypotheses, horizon: tf.Tensor) -> tf.Tensor:
+        """Whether no live hypothesis could still win, even if it ran to the horizon at no cost."""
         to_beat = finished.scores[:, -1 if self._options.return_beams else 0]
-        return live.log_probs[:, 0] / self._penalty(limit) <= to_beat
+        return live.log_probs[:, 0] / self._penalty(horizon) <= to_beat
 
     def _penalty(self, length: tf.Tensor) -> tf.Tensor:
         return self._options.length_penalty(tf.cast(length, tf.float32))

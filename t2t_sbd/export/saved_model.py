@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import tensorflow as tf
@@ -10,6 +11,7 @@ from t2t_sbd import atomic
 from t2t_sbd.decoding.translator import Translation
 from t2t_sbd.errors import UserError
 from t2t_sbd.export.servables import Servable
+from t2t_sbd.lanes import LANES
 
 _SIGNATURE = "serving_default"
 _WARM_UP_BATCHES = (1, 8)
@@ -46,6 +48,12 @@ class SavedTranslator:
             raise UserError(f"{folder} does not take text. Export it without --signature.")
 
     def search(self, texts: Sequence[str]) -> list[list[Translation]]:
+        share = -(-len(texts) // LANES) or 1
+        requests = [texts[start : start + share] for start in range(0, len(texts), share)]
+        with ThreadPoolExecutor(LANES) as lanes:
+            return [found for reply in lanes.map(self.request, requests) for found in reply]
+
+    def request(self, texts: Sequence[str]) -> list[list[Translation]]:
         reply = self._signature(text=tf.constant(texts, tf.string))
         columns = (reply[name].numpy().tolist() for name in ("translation", "score", "truncated"))
         return [[Translation(text.decode(), *rest)] for text, *rest in zip(*columns, strict=True)]

@@ -10,7 +10,6 @@ from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.search import Hypotheses, Search
 from t2t_sbd.decoding.text import LINE_BREAKS
 from t2t_sbd.errors import UserError
-from t2t_sbd.lanes import LANES
 from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.t2t.subwords import SubwordVocabulary
 from t2t_sbd.tokens import EOS, PAD
@@ -78,7 +77,6 @@ class Servable(tf.Module):
             lambda start, _: start < tf.size(order),
             one_batch,
             (0, empty),
-            parallel_iterations=LANES,
         )
         return results, cut
 

@@ -1,6 +1,6 @@
 """Multi-head attention (Vaswani et al. 2017, Eq. 1)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from keras import ops
 
@@ -37,10 +37,11 @@ class Attention(Layer):
         return ops.unstack(ops.transpose(x, (2, 0, 3, 1, 4)), num=parts)
 
     def _attend(self, queries: Tensor, seen: KeyValues, bias: Tensor, context: Context) -> Tensor:
-        scores = ops.cast(kernels.product(queries, seen.keys, flip_b=True), "float32")
-        weights = context.attention[self] = ops.softmax(scores * self._depth**-0.5 + bias)
+        product: Any = kernels.product if context.training else kernels.small_products
+        scores = ops.cast(product(queries, seen.keys, flip_b=True), "float32")
+        weights = context.attention[self] = kernels.softmax(scores * self._depth**-0.5 + bias)
         weights = context.cast(context.dropout(weights, self._dropout))
-        mixed = ops.transpose(kernels.product(weights, seen.values), (0, 2, 1, 3))
+        mixed = ops.transpose(product(weights, seen.values), (0, 2, 1, 3))
         return self.merge(ops.reshape(mixed, (-1, self._heads * self._depth)), context=context)
 
 

@@ -13,6 +13,20 @@ def product(a: Tensor, b: Tensor, *, flip_a: bool = False, flip_b: bool = False)
     return tf.matmul(a, b, transpose_a=flip_a, transpose_b=flip_b)
 
 
+def small_products(a: Tensor, b: Tensor, *, flip_b: bool = False) -> Tensor:
+    """`product` for search's attention, whose shapes are new at every step.
+
+    oneDNN would compile a kernel for each shape, in ten times the time that it then runs. It
+    leaves this op to Eigen.
+    """
+    return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype, adj_y=flip_b)
+
+
+def softmax(x: Tensor) -> Tensor:
+    """Over the last axis. keras.ops.softmax prints a warning when that has one element."""
+    return tf.nn.softmax(x)
+
+
 def add_bias(x: Tensor, bias: Tensor) -> Tensor:
     """x [tokens, width] + bias [width], as the op that TensorFlow fuses into a product."""
     return tf.nn.bias_add(x, bias)

@@ -36,8 +36,8 @@ def import_run(
         )
     set_weights(build_model(hparams, size), weights)  # refuses shapes that hparams.json belies
 
-    # The original lets a translation be empty, and imported models keep its results.
-    record = Record(flags.get("hparams_set", ""), decode_defaults={"min_length": 0})
+    # Imported models keep the original's search, and so its results.
+    record = Record(flags.get("hparams_set", ""), decode_defaults={"min_length": 0, "lookahead": 0})
     with atomic.publishing(output_dir.resolve()) as draft:
         run = RunFolder(draft)
         run.write(record, hparams, vocabulary, dev=[])
