@@ -32,7 +32,7 @@ WIT3_2015 = Archive("2015-01.tgz", "https://wit3.fbk.eu/2015-01", by_hand=True)
 class TranslateDeenIwslt14(DownloadedProblem):
     """IWSLT14 German to English, 160k pairs, tokenised, lowercased and split as fairseq does."""
 
-    approx_vocab_size = 12_500
+    approx_vocab_size = 12_504
     sbd_warm_steps = 1000
     bleu_tokenize = "none"
     train = (part(DE_EN, "de-en/train.tags.de-en.de", "de-en/train.tags.de-en.en"),)
@@ -89,7 +89,7 @@ def _stanford(source: str, target: str) -> list[tuple[Part]]:
 class TranslateEnviIwslt15(_Iwslt15):
     """IWSLT15 English to Vietnamese, Stanford's tokenised 133k pairs; tst2012 and tst2013."""
 
-    approx_vocab_size = 9300
+    approx_vocab_size = 9304
     train, dev, test = _stanford("en", "vi")
 
 
@@ -97,7 +97,7 @@ class TranslateEnviIwslt15(_Iwslt15):
 class TranslateVienIwslt15(_Iwslt15):
     """IWSLT15 Vietnamese to English: the same pairs the other way."""
 
-    approx_vocab_size = 9300
+    approx_vocab_size = 9304
     train, dev, test = _stanford("vi", "en")
 
 
@@ -110,7 +110,7 @@ def _zh_en(pattern: str) -> Part:
 class TranslateZhenIwslt15(_Iwslt15):
     """IWSLT15 Chinese to English, 210k pairs; dev2010 and tst2010-2013. Fetch it by hand."""
 
-    approx_vocab_size = 11_500
+    approx_vocab_size = 11_504
     train = (_zh_en("train.tags.zh-en.{}"),)
     dev = (_zh_en("IWSLT15.TED.dev2010.zh-en.{}.xml"),)
     test = tuple(_zh_en(f"IWSLT15.TED.tst{year}.zh-en.{{}}.xml") for year in range(2010, 2014))

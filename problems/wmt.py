@@ -68,7 +68,7 @@ _BOTH_YEARS = (
 class TranslateEndeWmt14(DownloadedProblem):
     """WMT14 English to German, 4.5M pairs; newstest2013 and the full newstest2014."""
 
-    approx_vocab_size = 33_700
+    approx_vocab_size = 33_704
     sbd_warm_steps = 30_000
     bleu_tokenize = "moses-de"
     train = (*_BOTH_YEARS, _plain(NEWS_V9, "training/news-commentary-v9.de-en"))

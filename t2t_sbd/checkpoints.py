@@ -37,7 +37,7 @@ class Info:
     usable: bool = True
     """False while the translating decoder has not begun to learn."""
     interrupted: bool = False
-    """Saved on a signal, between the regular ones; it takes no part in an average."""
+    """Saved on a signal, or not yet through its evaluation. It takes no part in an average."""
     dev_loss: float | None = None
     dev_bleu: float | None = None
     averaged: list[int] = dataclasses.field(default_factory=list)
@@ -55,6 +55,9 @@ class Checkpoint:
             return cls(folder, Info(**json.loads((folder / "info.json").read_bytes())))
         except (FileNotFoundError, ValueError, TypeError) as error:
             raise DamagedCheckpoint(folder, error) from None
+
+    def amend(self, info: Info) -> None:
+        atomic.write_json(self.folder / "info.json", dataclasses.asdict(info))
 
     def weights(self, names: Iterable[str] | None = None) -> Arrays:
         return self._read("weights.npz", names)
@@ -103,6 +106,11 @@ class Checkpoints:
             raise warm_start_refusal(every[-1])
         return sorted((c for c in every if c.info.usable), key=_merit, reverse=True)
 
+    def last_evaluated(self, update: int) -> int:
+        """The update of the newest regular checkpoint up to `update`, or 0."""
+        regular = (c.info.update for c in self.numbered() if not c.info.interrupted)
+        return max((number for number in regular if number <= update), default=0)
+
     def last(self, count: int) -> list[Checkpoint]:
         """The newest that an average may take."""
         return [c for c in self.numbered() if c.info.usable and not c.info.interrupted][-count:]
@@ -123,12 +131,20 @@ class Checkpoints:
         self, members: Sequence[Checkpoint], score: Callable[[Arrays], Mapping[str, Any]]
     ) -> Checkpoint:
         """Saves the members' mean, with the dev scores that `score` gives it."""
-        sums = {name: value.astype("float64") for name, value in members[0].weights().items()}
-        for member in members[1:]:
-            for name, value in member.weights().items():
-                sums[name] += value
-        mean = {name: (value / len(members)).astype("float32") for name, value in sums.items()}
-        updates = [member.info.update for member in members]
+        sums: Arrays = {}
+        updates = []
+        for member in members:
+            try:
+                weights = member.weights()
+            except DamagedCheckpoint as error:
+                log.warning("%s The average leaves it out.", error)
+                continue
+            for name, value in weights.items():
+                sums[name] = sums.get(name, 0) + value.astype("float64")
+            updates.append(member.info.update)
+        if not updates:
+            raise UserError(f"No checkpoint in {self.folder} is whole, so there is no average.")
+        mean = {name: (value / len(updates)).astype("float32") for name, value in sums.items()}
         return self.save(Info(updates[-1], averaged=updates, **score(mean)), mean)
 
     def prune(self, keep: int) -> None:

@@ -100,6 +100,17 @@ class HParams(Settings):
         True, "Keep the distillation gradient out of the backward decoder."
     )
 
+    bd_sampling_rate: float = setting(
+        0.5, "The final share of stage 2's input that Decoder 1 supplies.", least=0, below=1
+    )
+    bd_sampling_steps: int = setting(50_000, "Updates over which that share rises.", least=1)
+    bd_syntax_weight: float = setting(
+        0.0, "Weight of the syntax loss, which needs parses.", least=0
+    )
+    bd_syntax_temperature: float = setting(
+        1.0, "The tree distance over which the syntax head's target falls by e.", least=0.01
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.hidden_size % 2 or self.hidden_size % self.num_heads:
@@ -118,6 +129,10 @@ class HParams(Settings):
     @property
     def decoder_layers(self) -> int:
         return self.num_decoder_layers or self.num_hidden_layers
+
+    @property
+    def learns_syntax(self) -> bool:
+        return self.bd_syntax_weight > 0
 
     @property
     def schedule_factors(self) -> list[str]:

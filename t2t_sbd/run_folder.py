@@ -37,6 +37,10 @@ class Record:
     """Its SHA-256."""
     data: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Where the training text came from, and its digest; empty for an imported model."""
+    flags: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The trainer's limits and intervals."""
+    parent: str = ""
+    """The run that --warm_start_from named."""
     bleu: dict[str, Any] = dataclasses.field(default_factory=dict)
     """How dev BLEU is computed."""
     decode_defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -45,12 +49,17 @@ class Record:
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.checkpoints = Checkpoints(self.path / "checkpoints")
 
     @property
     def exists(self) -> bool:
         return (self.path / RECORD).is_file()
+
+    @property
+    def has_begun(self) -> bool:
+        """A folder with no checkpoint has nothing to lose, and training starts it afresh."""
+        return self.exists and bool(self.checkpoints.folders())
 
     @property
     def record(self) -> Record:

@@ -58,7 +58,7 @@ class Settings:
             name, equals, text = (part.strip() for part in assignment.partition("="))
             if not equals:
                 raise UserError(f"Expected name=value, not {assignment!r}.")
-            kind = type(cls._field(name).default)
+            kind: Any = type(cls._field(name).default)
             try:
                 changes[name] = _BOOLEANS[text.lower()] if kind is bool else kind(text)
             except (KeyError, ValueError):

@@ -1,7 +1,6 @@
-"""t2t-sbd-decoder, Translator and t2t-sbd-bleu."""
+"""t2t-sbd-decoder and Translator."""
 
 import gzip
-import json
 import shutil
 import subprocess
 import sys
@@ -9,7 +8,6 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-import sacrebleu
 from tiny import GENERATED, ROOT, write_text
 
 from t2t_sbd import Translator, UserError
@@ -102,7 +100,9 @@ def test_refusals_lose_nothing(command, sbd_run):
     command("decoder", output_dir=".").refused("not a run folder")
     Path("in").write_bytes(b"The dog.\nM\xe4dchen\n")
     Path("out").write_text("earlier")
-    command("decoder", **flags, decode_to_file="out").refused("in, line 2, is not UTF-8")
+    outcome = command("decoder", **flags, decode_to_file="out")
+    outcome.refused("in, line 2, is not UTF-8")
+    assert "Using" not in outcome.err
     assert Path("out").read_text() == "earlier" and len(list(Path().iterdir())) == 3
 
 
@@ -117,37 +117,24 @@ def test_n_best_lists_and_scores_of_given_pairs_agree(command, sbd_run):
     assert float(scored.split("\t")[1]) == pytest.approx(scores[0], abs=1e-4) and blank == ""
 
 
-def test_bleu_is_sacrebleus(command):
-    system = ["The cat sat on the mat today.", "", "It\x85is A dog, not a fox."]
-    references = [["The cat sat on a mat today.", "Hi.", "It is a dog, not a fox."], system[::-1]]
-    Path("system").write_bytes(("\ufeff" + "\r\n".join(system)).encode())
-    given = [f"--reference={write_text(f'ref{i}', lines)}" for i, lines in enumerate(references)]
-    for lowercase in (False, True):
-        outcome = command("bleu", *given, "--json", translation="system", lowercase=lowercase)
-        expected = sacrebleu.corpus_bleu(system, references, lowercase=lowercase).score
-        assert 0 < json.loads(outcome.out)["bleu"] == expected < 100
-    assert "nrefs:2|case:mixed|eff:no|tok:13a" in command("bleu", *given, translation="system").out
-    outcome = command("bleu", translation=write_text("short", system[:2]), reference="ref0")
-    outcome.refused("short has 2 lines", "ref0 has 3 lines")
-
-
-def test_bleu_tokenisers(command):
-    def score(system, reference, **flags):
-        flags |= {
-            "translation": write_text("a", [system]),
-            "reference": write_text("b", [reference]),
-        }
-        return json.loads(command("bleu", "--json", **flags).out)
-
-    assert "tok:zh" in score("两个孩子在公园里玩", "两个孩子在花园里玩")["signature"]
-    raw = score("It's a dog's life, they say.", "It's a dog's life, we say.", tokenize="moses-en")
-    split = "It &apos;s a dog &apos;s life , {} say ."
-    assert raw["bleu"] == score(split.format("they"), split.format("we"), tokenize="none")["bleu"]
-
-
 @pytest.mark.parametrize("launcher", sorted(path.name for path in (ROOT / "bin").iterdir()))
 def test_help_does_not_import_tensorflow(launcher):
     line = [sys.executable, "-X", "importtime", ROOT / "bin" / launcher, "--help"]
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     assert done.stdout.startswith(f"{launcher}: ") and "\n  --" in done.stdout
     assert "absl" in done.stderr and "tensorflow" not in done.stderr
+
+
+def test_sentences_keep_their_closing_marks():
+    parts = split_to_fit('He said "No." Then 他说：“好。”走！！ 了', lambda _: True)
+    assert parts == ['He said "No."', "Then 他说：“好。”", "走！！", "了"]
+
+
+def test_writing_to_an_open_log_keeps_it():
+    log = write_text("log", ["earlier"])
+    script = (
+        "from t2t_sbd.cli.streams import *\nwith writing(Path('/dev/stdout')) as w: w.write(b'new')"
+    )
+    with log.open("ab") as stream:
+        subprocess.run([sys.executable, "-c", script], stdout=stream, check=True)
+    assert log.read_text() == "earlier\nnew"

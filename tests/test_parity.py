@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import NO_DROPOUT, UNTIED, as_tensors, log_softmax, read_jsonl
+from tiny import IDS, NO_DROPOUT, UNTIED, as_tensors, log_softmax, read_jsonl
 
 from t2t_sbd import Translator, registry
 from t2t_sbd.data.batch import Batch, pad
@@ -33,7 +33,7 @@ def logits_of(model, recorded):
 
 
 def loss_of(model, recorded):
-    batch = as_tensors(Batch(recorded["inputs"], recorded["targets"]))
+    batch = as_tensors(Batch.unparsed(recorded["inputs"], recorded["targets"]))
     total = model.objective(batch, {"forward": 1.0}, Context()).total
     return total / np.count_nonzero(recorded["targets"])
 
@@ -113,7 +113,10 @@ def test_adam_steps(reference, reference_runs):
         hparams = run.hparams.replace(precision="float32", **NO_DROPOUT)
         model = build_model(hparams, run.vocabulary.size)
     set_weights(model, run.choose()[1])
-    updater, batch = Updater(model, replicas), Batch(recorded["inputs"], recorded["targets"])
+    updater, batch = (
+        Updater(model, replicas),
+        Batch.unparsed(recorded["inputs"], recorded["targets"]),
+    )
     for done in range(3):
         update = int(steps["global_step"][done]) + 1
         rate = learning_rate(hparams, update)
@@ -163,7 +166,7 @@ def test_search_gives_the_recorded_ids(file, changes, reference, reference_runs)
     cases = read_jsonl(reference / f"checkpoint/{file}.jsonl")
     run = RunFolder(reference_runs["checkpoint"])
     search = Search(load_model(run), DecodeOptions.for_run(run, **changes), run.vocabulary.blank)
-    found = tf.function(search, autograph=False)(pad([case["inputs"] for case in cases]))
+    found = tf.function(search, [IDS], autograph=False)(pad([case["inputs"] for case in cases]))
     for case, ids, lengths, scores, ended in zip(cases, *(x.numpy() for x in found), strict=True):
         for rank, beam in enumerate(case.get("beams", [case])):
             assert [*ids[rank, : lengths[rank]], *[1] * int(ended[rank])] == beam["ids"]

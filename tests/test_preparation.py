@@ -13,6 +13,7 @@ from t2t_sbd.data import shards
 from t2t_sbd.data.bpe import learn_bpe
 from t2t_sbd.data.lines import read_lines
 from t2t_sbd.data.prepared import PreparedData, read_manifest
+from t2t_sbd.data.store import DataStore
 
 PAIRS = list(GENERATED.train_pairs(None))[:200]
 
@@ -106,13 +107,18 @@ def test_a_refusal_leaves_nothing_behind(command):
 def test_prepared_data_is_reused_only_while_the_text_is_the_same(command):
     first, _ = prepare(command, **write_corpus(PAIRS), vocab_size=400)
     again, said = prepare(command, **write_corpus(PAIRS))
-    assert (again.folder, said) == (first.folder, "")
+    assert (again.folder, said) == (
+        first.folder,
+        "Using the data prepared with --vocab_size=400.\n",
+    )
     changed = [(source.replace("dog", "fox"), target) for source, target in PAIRS]
     flags = write_corpus(changed)
     second, _ = prepare(command, **flags, vocab_size=400)
     assert set(stored_pairs(second)) <= set(changed)
     assert first.folder.exists()
     flags["source"].unlink()
+    command("datagen", **flags).refused("train.en", "No such file")
+    flags["target"].unlink()
     assert prepare(command, **flags)[0].folder == second.folder
 
 
@@ -124,6 +130,19 @@ def test_newer_formats_and_damaged_shards_are_refused(command):
     manifest = read_manifest(data.folder) | {"format_version": 99}
     (data.folder / "manifest.json").write_text(json.dumps(manifest))
     command("datagen", **flags).refused("newer")
+    (data.folder / "manifest.json").write_text("{")
+    command("datagen", **flags).refused("manifest.json is damaged")
+
+
+def test_a_run_finds_its_own_folder_among_later_preparations(command):
+    flags = write_corpus([*PAIRS, ("dog " * 300, "Hund " * 300)])
+    own, _ = prepare(command, **flags)
+    assert prepare(command, **flags, max_length=512)[0].digest != own.digest
+    prepare(command, **flags, vocab_size=400)
+    store = DataStore(Path("t2t_data"))
+    (origin,) = store.origins()
+    assert store.get(origin, own.vocabulary, used_before=own.folder.name).digest == own.digest
+    assert store.get(origin).vocabulary.size == own.vocabulary.size != 400
 
 
 def test_shards_are_a_shuffle_of_the_whole_corpus(tmp_path, monkeypatch):

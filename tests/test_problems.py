@@ -140,7 +140,9 @@ def test_iwslt14_follows_fairseqs_rule(shared, publish, monkeypatch, tmp_path):
     assert [english for _, english in problem.dev_pairs(tmp_path)] == ["no 23 .", "no 46 ."]
     train = problem.train_pairs(tmp_path)
     assert len(train) == 45 and train[0][1] == "it &apos;s a"
-    for ours, language in zip(zip(*problem.test_pairs(tmp_path), strict=True), ("de", "en")):
+    for ours, language in zip(
+        zip(*problem.test_pairs(tmp_path), strict=True), ("de", "en"), strict=True
+    ):
         expected = list(read_lines(folder / f"test.{language}"))
         assert [(a, b) for a, b in zip(ours, expected, strict=True) if a != b] == []
 

@@ -13,6 +13,7 @@ from tiny import FIXTURES, UNTIED, UNTIED_VOCABULARY, read_jsonl, write_text
 from t2t_sbd import Translator
 from t2t_sbd.data.batching import BatchStream, Buckets, Position
 from t2t_sbd.data.lines import read_lines
+from t2t_sbd.data.shards import write_shards
 from t2t_sbd.data.store import DataStore, Origin
 from t2t_sbd.layers.order import teacher_forcing
 from t2t_sbd.run_folder import RunFolder
@@ -121,3 +122,29 @@ def test_the_originals_shards_and_command_lines_work(command, reference, referen
     search = {"decode_hparams": "beam_size=4,alpha=0.6", "decode_from_file": "in"}
     outcome = command("decoder", **flags, **search, check=True)
     assert outcome.out == "Ein Mann schläft in einem grünen Raum auf einem Sofa.\n"
+
+
+def test_a_newline_piece_does_not_take_the_apostrophes_id():
+    vocabulary = SubwordVocabulary(UNTIED_VOCABULARY.read_bytes() + b"'''\n'\n'\n")
+    assert vocabulary.pieces[248:] == ["'", "", ""] and vocabulary.encode(["'"])[0][0] == 248
+
+
+def test_the_checkpoint_file_chooses_and_adafactors_rate_is_not_inherited(command):
+    shutil.copytree(UNTIED, "t2t")
+    for path in UNTIED.glob("model.ckpt-450.*"):
+        shutil.copy(path, Path("t2t", path.name.replace("model.ckpt-450", "averaged.ckpt-0")))
+    Path("t2t/checkpoint").write_text('model_checkpoint_path: "/gone/averaged.ckpt-0"\n')
+    changes = {"optimizer": "Adafactor", "learning_rate_schedule": "rsqrt_decay"}
+    original = json.loads(Path("t2t/hparams.json").read_text())
+    Path("t2t/hparams.json").write_text(json.dumps(original | changes))
+    outcome = command("importer", t2t_dir="t2t", vocab_file=UNTIED_VOCABULARY, output_dir="run")
+    assert "Imported t2t/averaged.ckpt-0" in outcome.err
+    assert "linear_warmup" in RunFolder("run").hparams.learning_rate_schedule
+
+
+def test_packed_shards_are_refused(command, tmp_path):
+    shutil.copy(UNTIED_VOCABULARY, tmp_path)
+    (shard,) = write_shards(tmp_path, [{"inputs": [5, 1, 6, 1], "targets": [7, 1, 8, 1]}], 1, 0)
+    for split in ("train", "dev"):
+        shutil.copy(shard, f"toy-{split}-00000-of-00001")
+    command("datagen", problem="toy", data_dir=".").refused("_packed")

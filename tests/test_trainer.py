@@ -4,20 +4,23 @@ import errno
 import json
 import math
 import shutil
+import signal
 from pathlib import Path
 
 import filelock
 import markdown
 import numpy as np
 import pytest
-from tiny import GENERATED, TINY_RUN, events, write_corpus
+from tiny import FIXTURES, GENERATED, TINY_RUN, events, write_corpus
 
 from t2t_sbd import Translator, registry
-from t2t_sbd.checkpoints import Checkpoints, Info
+from t2t_sbd.checkpoints import Checkpoint, Checkpoints, Info
+from t2t_sbd.data.lines import read_lines
 from t2t_sbd.evaluation.bleu import make_bleu
 from t2t_sbd.run_folder import RunFolder
-from t2t_sbd.training import loop
+from t2t_sbd.training import loop, opening
 from t2t_sbd.training.plan import Plan, Progress
+from t2t_sbd.training.request import Recipe, Request
 from t2t_sbd.training.summaries import Summaries
 
 PAIRS = list(GENERATED.train_pairs(None))[:200]
@@ -53,7 +56,7 @@ def test_tensorboard_has_the_documented_summaries(sbd_run):
 
 
 def test_samples_stay_text(tmp_path):
-    summaries = Summaries(tmp_path, 0)
+    summaries = Summaries(tmp_path, 0, 0)
     summaries.samples(1, [("![a](http://x/y.png)", "```\r<b>bold</b>", "*c* | d")])
     summaries.close()
     ((_, text),) = events(tmp_path / "eval")["samples"]
@@ -70,6 +73,9 @@ def test_the_average_is_the_mean_of_the_last_usable_checkpoints(sbd_run, command
     assert average.info.averaged == [300, 450, 600, 750] and average.info.dev_bleu > 0
     for name, value in average.weights().items():
         np.testing.assert_allclose(value, np.mean([m[name] for m in members], axis=0), atol=1e-6)
+    Path("run/checkpoints/update-450/weights.npz").write_bytes(b"")
+    assert "leaves it out" in command("avg", output_dir="run", n=4).err
+    assert run.checkpoints.average().info.averaged == [300, 600, 750]
 
 
 def test_pruning_keeps_the_best_and_the_choice_follows_dev_bleu(tmp_path):
@@ -168,7 +174,9 @@ def test_mistakes_are_refused_before_any_work(command, flags, phrases):
 def test_a_finished_run_says_so_and_changes_nothing(command, sbd_run):
     shutil.copytree(sbd_run, "run")
     before = {path: path.read_bytes() for path in Path("run/checkpoints").glob("*/*")}
-    outcome = command("trainer", output_dir="run", train_steps=750, check=True)
+    command("trainer", output_dir="run", hparams="sbd_hidden_weight=0").refused("is finished")
+    assert RunFolder("run").hparams == RunFolder(sbd_run).hparams
+    outcome = command("trainer", output_dir="run", check=True)
     assert "finished" in outcome.err and "larger --train_steps" in outcome.err
     assert {path: path.read_bytes() for path in Path("run/checkpoints").glob("*/*")} == before
 
@@ -245,3 +253,28 @@ def test_fine_tuning_a_plain_model_into_sbd_freezes_it_until_w(command, untied_r
         assert not np.array_equal(weights[8][name], value)
     name = "backward_decoder/norm/bias"
     assert not np.array_equal(weights[2][name], weights[4][name])
+    command("trainer", **flags | {"warm_start_from": "run"}).refused("did not start from")
+    again = Request(Recipe(), Path("again"), None, None, warm_start_from=Path("run"))
+    assert opening.choose_hparams(RunFolder("again"), again).sbd_warm_steps == 0
+
+
+def test_a_run_that_dies_in_an_evaluation_loses_no_update(command, sbd_run, monkeypatch):
+    run = RunFolder(shutil.copytree(sbd_run, "run"))
+    with monkeypatch.context() as patched:
+        patched.setattr(Checkpoint, "amend", lambda *_: signal.default_int_handler(2, None))
+        assert command("trainer", output_dir="run", train_steps=754, local_eval_frequency=2).status
+    assert "after update 752" in command("trainer", output_dir="run", check=True).err
+    assert [step for step, _ in events("run/eval")["bleu"]][-3:] == [750, 752, 754]
+    assert run.checkpoints.average().info.averaged == [752, 754]
+
+
+def test_a_run_and_its_data_in_format_1_still_open(command):
+    """The fixture is never regenerated. A new format adds one beside it."""
+    shutil.copytree(FIXTURES / "format_1", ".", dirs_exist_ok=True)
+    sources, expected = (list(read_lines(Path(name))) for name in ("run/dev.source", "dev.out"))
+    assert Translator.load("run").translate(sources) == expected
+    flags = {"source": "train.en", "target": "train.de", "data_dir": "data", "output_dir": "run"}
+    said = command("trainer", **flags, train_steps=401, check=True).err
+    assert "Preparing" not in said and "after update 400" in said
+    before, after = (c.info.dev_loss for c in RunFolder("run").checkpoints.numbered()[-2:])
+    assert after == pytest.approx(before, rel=0.1)

@@ -130,7 +130,7 @@ def test_running_out_of_memory_halves_the_passes(monkeypatch):
     _, updater = make(batch_size=64, tokens_per_pass=64, **NO_DROPOUT)
     batches = [random_batch()]
     expected = updater.gradients(batches, (0, 1), FORWARD)[1]["loss"]
-    one_pass, room = updater._pass_function(("forward",), frozenset()), [16]
+    one_pass, room = updater._pass_function(("forward",), frozenset()), [8]
 
     def small_device(part, *rest):
         if part[0].source.size > room[0]:
@@ -140,7 +140,7 @@ def test_running_out_of_memory_halves_the_passes(monkeypatch):
     monkeypatch.setattr(updater, "_pass_function", lambda *_: small_device)
     found = updater.gradients(batches, (0, 1), FORWARD)[1]["loss"]
     assert float(found) == pytest.approx(float(expected))
-    assert updater.tokens_per_pass == 16
+    assert updater.tokens_per_pass == 8
     room[0] = 0
     with pytest.raises(UserError, match="tokens_per_pass"):
         updater.gradients(batches, (0, 1), FORWARD)

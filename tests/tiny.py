@@ -19,6 +19,7 @@ UNTIED = FIXTURES / "checkpoint_untied"
 UNTIED_VOCABULARY = UNTIED / "vocab.translate_ende_toy.256.subwords"
 
 VOCAB = 23
+IDS = tf.TensorSpec([None, None], tf.int32)
 TINY_RUN = (
     "num_hidden_layers=1,hidden_size=48,filter_size=96,batch_size=512,precision=float32,"
     "layer_prepostprocess_dropout=0.05,learning_rate_warmup_steps=100"
@@ -30,7 +31,8 @@ GENERATED = registry.problems["translate_ende_generated"]()
 def tiny_model(model="transformer", vocab=VOCAB, seed=0, **changes):
     """Random throughout, so that a bias or a scale that is ignored shows."""
     shape = {"hidden_size": 16, "filter_size": 24, "num_heads": 2, "num_hidden_layers": 1}
-    hparams = HParams(model=model, precision="float32", **shape).replace(**changes)
+    hparams = HParams(model=model, precision="float32", **shape)
+    hparams = hparams.replace(**{"bd_syntax_weight": 0.5} | changes)
     keras.utils.set_random_seed(seed)
     built = build_model(hparams, vocab)
     rng = np.random.default_rng(seed)
@@ -45,7 +47,10 @@ def sentences(lengths, seed, vocab=VOCAB):
 
 
 def random_batch(source_lengths=(5, 2, 7, 1), target_lengths=(3, 6, 1, 4), seed=0):
-    return Batch(pad(sentences(source_lengths, seed)), pad(sentences(target_lengths, seed + 1)))
+    rng = np.random.default_rng(seed)
+    trees = [[1, *(rng.integers(i) + 1 for i in range(1, n))][:n] for n in target_lengths]
+    sides = sentences(source_lengths, seed), sentences(target_lengths, seed + 1)
+    return Batch(*map(pad, (*sides, [[*tree, 0] for tree in trees])))
 
 
 def rows_of(batch, rows):

@@ -32,7 +32,7 @@ class Flags:
         )
 
     def add_path(self, name: str, help: str, required: bool = False) -> None:
-        serializer = flags.ArgumentSerializer()
+        serializer: Any = flags.ArgumentSerializer()
         flags.DEFINE(_PathParser(), name, None, help, self.values, serializer, required=required)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from t2t_sbd import registry
 from t2t_sbd.cli import data_flags
-from t2t_sbd.cli.command import Flags, execute
+from t2t_sbd.cli.command import Flags, execute, log
 from t2t_sbd.cli.quiet import import_tensorflow
 from t2t_sbd.data.store import DEFAULT_MAX_LENGTH, DataStore, Origin
 from t2t_sbd.errors import UserError
@@ -35,10 +35,16 @@ def run(flags: Flags) -> None:
     origin = data_flags.origin(flags)
     if origin is None:
         raise UserError("Name a corpus with --problem, or with --source and --target.")
-    import_tensorflow()
+    import_tensorflow(gpu="none")
     store = DataStore(flags.data_dir or data_flags.DEFAULT_DATA_DIR, flags.tmp_dir)
     for each in _expand(origin):
-        print(store.get(each, flags.vocab_size, flags.max_length).folder)
+        if each.reverse:
+            log.info("Under _rev, the folder's .target files are the source.")
+        print(
+            store.get(
+                data_flags.with_parses(flags, each), flags.vocab_size, flags.max_length
+            ).folder
+        )
 
 
 def _expand(origin: Origin) -> list[Origin]:

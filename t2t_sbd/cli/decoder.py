@@ -3,14 +3,16 @@
 echo "A dog runs." | t2t-sbd-decoder --output_dir=RUN
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from t2t_sbd.cli import run_flags, streams
 from t2t_sbd.cli.command import Flags, execute, log
 from t2t_sbd.cli.quiet import import_tensorflow
+from t2t_sbd.data.lines import aligned, read_lines
 from t2t_sbd.data.pair_files import read_tsv
 from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.decoding.streaming import Line
 from t2t_sbd.decoding.text import too_long
 from t2t_sbd.errors import UserError
 from t2t_sbd.run_folder import RunFolder
@@ -28,6 +30,9 @@ def define(flags: Flags) -> None:
     flags.add_path("decode_from_file", "Sentences, one a line. Default: standard input.")
     flags.add_path("decode_to_file", "Where the results go. Default: standard output.")
     flags.add_path("score_file", "Lines of source, tab, target: write each one's loss per token.")
+    flags.add_path("prefix_file", "For each input line, how its translation must begin.")
+    flags.add("multi_string", "ensemble", [], "Another run to average in; repeat it for more.")
+    flags.add_path("rerank_with", "A run with a right-to-left decoder; an SBD run may name itself.")
     run_flags.define(flags)
 
 
@@ -35,23 +40,27 @@ def run(flags: Flags) -> int:
     changes = run_flags.decode_changes(flags)
     if bool(flags.output_dir) == bool(flags.saved_model):
         raise UserError("Name a run with --output_dir, or an export with --saved_model.")
-    if flags.saved_model and (changes or flags.checkpoint_path or flags.score_file):
+    others = [*flags.ensemble, *filter(None, [flags.rerank_with])]
+    extras = (changes, others, flags.checkpoint_path, flags.score_file, flags.prefix_file)
+    if flags.saved_model and any(extras):
         raise UserError("An export only translates, with the settings that the exporter fixed.")
-    if flags.score_file and flags.decode_from_file:
-        raise UserError("Give --score_file or --decode_from_file, not both.")
+    if flags.score_file and (flags.decode_from_file or flags.prefix_file):
+        raise UserError("--score_file holds both sides. Drop the other input.")
     runs = [RunFolder(flags.output_dir)] if flags.output_dir else []
     options = DecodeOptions.for_run(runs[0], **changes) if runs else DecodeOptions()
     for folder in runs:
         run_flags.check(flags, folder)
     source = flags.score_file or flags.decode_from_file
-    streams.check_output(flags.decode_to_file, source, runs)
+    runs += [RunFolder(path) for path in others]
+    streams.check_output(flags.decode_to_file, [source, flags.prefix_file or source], runs)
     if flags.score_file:
         pairs = list(read_tsv(flags.score_file))
         with streams.writing(flags.decode_to_file) as writer:
             return _score(_load(flags, changes), options, pairs, writer)
     chunks = streams.reading(source)
+    prefixes = list(read_lines(flags.prefix_file)) if flags.prefix_file else None
     with streams.writing(flags.decode_to_file) as writer:
-        return _translate(_load(flags, changes), options, chunks, writer)
+        return _translate(_load(flags, changes), options, _with_prefixes(chunks, prefixes), writer)
 
 
 def _load(flags: Flags, changes: dict[str, Any]) -> Any:
@@ -62,13 +71,24 @@ def _load(flags: Flags, changes: dict[str, Any]) -> Any:
         return SavedTranslator(flags.saved_model)
     from t2t_sbd.decoding.translator import Translator
 
-    return Translator.load(flags.output_dir, flags.checkpoint_path, **changes)
+    partners = {"ensemble": flags.ensemble, "rerank_with": flags.rerank_with}
+    return Translator.load(flags.output_dir, flags.checkpoint_path, **partners, **changes)
+
+
+def _with_prefixes(chunks: Iterator[list[Line]], prefixes: list[str] | None) -> Iterator[Any]:
+    """Each chunk, with the further arguments of its search."""
+    if prefixes is None:
+        return ((chunk, ()) for chunk in chunks)
+    lines = [line for chunk in chunks for line in chunk]
+    rows = aligned(["the input", "--prefix_file"], [[line.text or "" for line in lines], prefixes])
+    starts = [prefix for _, prefix in rows]
+    return iter([(lines, (starts + [""] * (len(lines) - len(starts)),))])
 
 
 def _translate(translator: Any, options: DecodeOptions, chunks: Any, writer: IO[bytes]) -> int:
     status = 0
-    for chunk in chunks:
-        found = translator.search([line.text or "" for line in chunk])
+    for chunk, more in chunks:
+        found = translator.search([line.text or "" for line in chunk], *more)
         for line, beams in zip(chunk, found, strict=True):
             if line.text is None:
                 log.error("Error: %s It is left blank.", too_long(f"Line {line.number}"))

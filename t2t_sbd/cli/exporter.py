@@ -45,7 +45,7 @@ def _saved_model(flags: Flags, folder: RunFolder) -> Path:
     if flags.quantization != "float32":
         raise UserError("A SavedModel is float32. For int8, add --format=ctranslate2.")
     options = DecodeOptions.for_run(folder, **run_flags.decode_changes(flags))
-    import_tensorflow()
+    import_tensorflow(gpu="none")
     from t2t_sbd.export.saved_model import export_saved_model
     from t2t_sbd.export.servables import OriginalServable, TextServable
     from t2t_sbd.models.loading import load_model
@@ -61,7 +61,7 @@ def _ctranslate2(flags: Flags, folder: RunFolder) -> Path:
             "CTranslate2 takes search settings when it translates. "
             "Drop --decode_hparams and --signature."
         )
-    import_tensorflow()
+    import_tensorflow(gpu="none")
     from t2t_sbd.export.ctranslate2 import export_ctranslate2
     from t2t_sbd.models.loading import load_model
 

@@ -7,7 +7,7 @@ from t2t_sbd.cli.quiet import import_tensorflow
 
 
 def define(flags: Flags) -> None:
-    flags.add_path("t2t_dir", "The original's output_dir; its newest checkpoint is taken.", True)
+    flags.add_path("t2t_dir", "The original's output_dir, with hparams.json.", True)
     flags.add_path("vocab_file", "Its .subwords file.", required=True)
     flags.add_path("output_dir", "The run folder to make.", required=True)
     flags.add(
@@ -21,7 +21,7 @@ def define(flags: Flags) -> None:
 
 
 def run(flags: Flags) -> None:
-    import_tensorflow()
+    import_tensorflow(gpu="none")
     from t2t_sbd.t2t.importer import import_run
 
     import_run(flags.t2t_dir, flags.vocab_file, flags.output_dir, flags.target_space_id)

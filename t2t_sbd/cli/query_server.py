@@ -29,7 +29,7 @@ def define(flags: Flags) -> None:
 
 def run(flags: Flags) -> int:
     if "://" not in flags.server:
-        import_tensorflow()  # gRPC's messages are TensorFlow's
+        import_tensorflow(gpu="none")  # gRPC's messages are TensorFlow's
     client = connect(flags.server, flags.servable_name, flags.timeout_secs)
     status = 0
     for lines in _requests(flags.inputs_once):

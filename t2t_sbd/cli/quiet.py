@@ -5,12 +5,22 @@ import importlib
 import logging
 import os
 import sys
+from typing import Literal
 
 from t2t_sbd.lanes import share_cores
 
 
-def import_tensorflow() -> None:
-    """Set TF_CPP_MIN_LOG_LEVEL=0 to see all that TensorFlow has to say, such as about CUDA."""
+def import_tensorflow(gpu: Literal["none", "shared", "whole"] = "shared") -> None:
+    """Only the trainer takes a GPU's whole memory, so that the others can run beside it.
+
+    Set TF_CPP_MIN_LOG_LEVEL=0 to see all that TensorFlow has to say, such as about CUDA.
+    """
+    if gpu == "none":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if gpu == "shared":
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # Recent GPUs would otherwise keep only 10 bits of a float32 product's inputs.
+    os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     share_cores()
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":

@@ -12,27 +12,33 @@ from typing import Any
 from t2t_sbd import atomic
 from t2t_sbd.data.lines import open_bytes
 from t2t_sbd.data.sentence_files import is_marked_up, read_sentences
-from t2t_sbd.decoding.streaming import Line, read_chunks
+from t2t_sbd.decoding.streaming import Line, check_lines, read_chunks
 from t2t_sbd.errors import UserError
 from t2t_sbd.run_folder import RunFolder
 
 
 def reading(path: Path | None) -> Iterator[list[Line]]:
-    """Opens the input at once, so that a wrong name is refused before the model loads."""
+    """Opens the input at once, so that a wrong one is refused before the model loads."""
     if path is None:
         # Not sys.stdin: a thread that still reads it would keep the interpreter from exiting.
         return read_chunks(os.fdopen(0, "rb", closefd=False), "standard input")
     if is_marked_up(path):
         text = "".join(sentence.replace("\n", " ") + "\n" for sentence in read_sentences(path))
         return read_chunks(io.BytesIO(text.encode()), str(path))
+    if path.is_file():  # a bad byte is refused now, not after hours of translating
+        with open_bytes(path) as stream:
+            check_lines(stream, str(path))
     return read_chunks(open_bytes(path), str(path))
 
 
-def check_output(path: Path | None, source: Path | None, runs: Sequence[RunFolder]) -> None:
-    """Refuses to write over the input, or over a part of a run."""
+def check_output(
+    path: Path | None, inputs: Sequence[Path | None], runs: Sequence[RunFolder]
+) -> None:
+    """Refuses to write over an input (None is standard input), or over a part of a run."""
     if path is None:
         return
-    if path.is_file() and os.path.samestat(path.stat(), source.stat() if source else os.fstat(0)):
+    stats = (source.stat() if source else os.fstat(0) for source in inputs)
+    if path.is_file() and any(os.path.samestat(path.stat(), stat) for stat in stats):
         raise UserError(f"{path} is the input. Choose another --decode_to_file.")
     if any(run.owns(path) for run in runs):
         raise UserError(f"{path} is part of the run. Choose another --decode_to_file.")
@@ -43,10 +49,17 @@ def writing(path: Path | None) -> Iterator[Any]:
     """A file appears only when it is complete."""
     if path is None:
         yield sys.stdout.buffer
-    elif path.exists() and not path.is_file():  # a pipe or a device; a folder fails here
-        with path.open("wb") as stream:
+    elif _is_stream(path):
+        with path.open("ab") as stream:
             yield stream
     else:
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
         with atomic.publishing(path.resolve()) as draft, opener(draft, "wb") as stream:
             yield stream
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe, a device, or a file that this process has open already, as /dev/stdout may be."""
+    if not path.exists():
+        return False
+    return not path.is_file() or any(os.path.samestat(path.stat(), os.fstat(n)) for n in (1, 2))

@@ -17,7 +17,7 @@ from t2t_sbd.data.store import BUILT_IN_PROBLEM, DataStore, Origin, choose_origi
 from t2t_sbd.errors import UserError
 from t2t_sbd.run_folder import RunFolder
 from t2t_sbd.training.interruption import Interrupted
-from t2t_sbd.training.request import Recipe, Request
+from t2t_sbd.training.request import DEFAULT_KEEP_CHECKPOINTS, Recipe, Request, stored_run
 
 _LEFT_OUT = {
     "schedule": "training always evaluates; space that out with --local_eval_frequency",
@@ -48,7 +48,7 @@ def define(flags: Flags) -> None:
     count("local_eval_frequency", None, "Updates between checkpoints, each with its dev scores.")
     count("eval_steps", None, "Evaluate on only so many batches' worth of the dev set.")
     count("log_step_count_steps", 100, "Updates between log lines and TensorBoard points.")
-    count("keep_checkpoint_max", 20, "Checkpoints to keep, besides the best.")
+    count("keep_checkpoint_max", None, f"Besides the best. Default: {DEFAULT_KEEP_CHECKPOINTS}.")
     whole(
         "eval_early_stopping_steps",
         None,
@@ -71,6 +71,8 @@ def run(flags: Flags) -> int:
         recipe.resolve(None)  # a mistake is refused before anything else is said
     origin, store = _data(flags, origin)
     output_dir = flags.output_dir or _default_output_dir(recipe, origin)
+    hparams = recipe.resolve(stored_run(output_dir, flags.warm_start_from))
+    origin = data_flags.with_parses(flags, origin, wanted=hparams.learns_syntax)
     request = Request(
         recipe=recipe,
         output_dir=output_dir,
@@ -85,12 +87,12 @@ def run(flags: Flags) -> int:
         checkpoint_steps=flags.local_eval_frequency,
         eval_steps=flags.eval_steps,
         log_steps=flags.log_step_count_steps,
-        keep_checkpoints=flags.keep_checkpoint_max,
+        keep_checkpoint_max=flags.keep_checkpoint_max,
         patience=flags.eval_early_stopping_steps,
         warm_start_from=flags.warm_start_from,
         profile=flags.profile,
     )
-    import_tensorflow()
+    import_tensorflow(gpu="whole")
     from t2t_sbd.training.trainer import train
 
     try:
@@ -131,7 +133,7 @@ def _default_output_dir(recipe: Recipe, origin: Origin) -> Path:
 
 
 def _print_registry() -> None:
-    import_tensorflow()
+    import_tensorflow(gpu="none")
     groups = {"Problems": registry.problems, "Models": registry.models}
     for title, entries in (groups | {"Hparams sets": registry.hparams_sets}).items():
         print(f"{title}:")

@@ -11,6 +11,11 @@ class Batch(NamedTuple):
 
     source: Any  # [batch, source length]
     target: Any  # [batch, target length]
+    parents: Any  # as target: 1 + the slot of each piece's parent in its parse, or 0 if it has none
+
+    @classmethod
+    def unparsed(cls, source: Any, target: Any) -> "Batch":
+        return cls(source, target, np.zeros_like(target))
 
 
 def pad(sentences: Sequence[Sequence[int]]) -> np.ndarray:

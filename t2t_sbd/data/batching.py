@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from t2t_sbd.data.batch import Batch
-from t2t_sbd.data.prepared import PreparedData
+from t2t_sbd.data.prepared import PreparedData, damaged
 from t2t_sbd.errors import UserError
 
 _BLOCK_PAIRS = 100_000
@@ -82,8 +82,8 @@ class BatchStream:
         try:
             for batch, block, index in blocks.flat_map(batches).prefetch(16).as_numpy_iterator():
                 yield batch, Position(int(block), int(index))
-        except tf.errors.DataLossError:
-            raise UserError(f"A shard in {self._data.folder} is damaged. Prepare anew.") from None
+        except (tf.errors.DataLossError, tf.errors.NotFoundError):
+            raise damaged("A shard", self._data.folder) from None
 
     def _shuffled(self, values: tf.Tensor, key: tf.Tensor, use: int) -> tf.Tensor:
         seed = tf.stack([tf.constant(self._seed, tf.int64), 3 * key + use])
@@ -95,6 +95,7 @@ class BatchStream:
         shards = self._shuffled(shards, block // self._blocks, use=0)
         records = tf.data.TFRecordDataset(shards[block % self._blocks :: self._blocks])
         names = ["targets", "inputs"] if self._data.swapped else ["inputs", "targets"]
+        names.append("parents")  # a missing feature is read as empty
 
         def parse(serialized: tf.Tensor) -> tuple[tf.Tensor, Batch]:
             features = {name: tf.io.RaggedFeature(tf.int64) for name in names}
@@ -123,11 +124,12 @@ class BatchStream:
         return shuffled.map(lambda start: order[start : start + rows[start]])
 
     def _gather(self, pairs: Batch, rows: tf.Tensor) -> Batch:
-        sides = [tf.gather(side, rows) for side in pairs]
-        lengths = tf.stack([tf.reduce_max(side.row_lengths()) for side in sides])
+        fields = [tf.gather(field, rows) for field in pairs]
+        lengths = tf.stack([tf.reduce_max(side.row_lengths()) for side in fields[:2]])
         height = tf.size(rows, tf.int64)
         if self._buckets.few:
-            lengths = tf.fill([len(sides)], tf.reduce_max(lengths))
+            lengths = tf.fill([2], tf.reduce_max(lengths))
             height = tf.gather(self._buckets.rows(), lengths[0])
-        widths = tf.unstack(tf.gather(self._buckets.widths(), lengths))
-        return Batch(*(s.to_tensor(shape=[height, w]) for s, w in zip(sides, widths, strict=True)))
+        source, target = tf.unstack(tf.gather(self._buckets.widths(), lengths))
+        shapes = [[height, width] for width in (source, target, target)]
+        return Batch(*(f.to_tensor(shape=shape) for f, shape in zip(fields, shapes, strict=True)))

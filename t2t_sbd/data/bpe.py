@@ -1,5 +1,6 @@
 """Our own vocabularies: SentencePiece BPE with byte fallback, so that no text is unknown."""
 
+import bisect
 import collections
 import io
 import itertools
@@ -31,10 +32,22 @@ class BpeVocabulary(Vocabulary):
         self.pieces = self._processor.id_to_piece(list(range(self._processor.vocab_size())))
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        if len(texts) == 1:  # for a list, SentencePiece starts threads
+            return [self._processor.encode(texts[0])]
         return self._processor.encode(list(texts))
 
     def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
         return [self._processor.decode([int(i) for i in ids]) for ids in sentences]
+
+    def piece_ends(self, text: str, ids: Sequence[int]) -> list[int]:
+        """For each of a text's ids, how many of its characters are complete after that piece."""
+        sizes = (
+            1 if self._processor.is_byte(i) else len(self.pieces[i].replace("▁", " ").encode())
+            for i in ids
+        )
+        spelt = list(itertools.accumulate(len(c.encode()) for c in text.replace("▁", " ")))
+        # The first piece begins with a space that is not in the text.
+        return [bisect.bisect_right(spelt, total - 1) for total in itertools.accumulate(sizes)]
 
     def in_graph(self) -> Any:
         import tensorflow_text
@@ -49,7 +62,7 @@ def learn_bpe(sentences: Sequence[str], size: int | None, corpus_bytes: int) -> 
     if size is None:
         # About 4,000 for 30k short pairs, 12,000 for IWSLT and 32,000 for WMT.
         size = min(32_000, 1000 * math.ceil(2 * math.sqrt(corpus_bytes) / 1000))
-        size = max(size, _RESERVED + 2 * characters)
+        size = max(size, 8 * math.ceil((_RESERVED + 2 * characters) / 8))
     if size < _RESERVED + characters:
         raise UserError(
             f"A vocabulary of {size} cannot hold this corpus's characters. "

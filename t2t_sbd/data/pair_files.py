@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 from t2t_sbd.data.lines import gzip_errors, open_bytes, read_lines
@@ -25,7 +26,7 @@ def read_corpus(path: Path, languages: Sequence[str] = ()) -> Iterator[Pair]:
 
 
 def read_tsv(path: Path) -> Iterator[Pair]:
-    """Quotes are ordinary text. With a header that names the two sides, there may be more columns."""
+    """Quotes are ordinary text. More columns need a header that names the two sides."""
     columns, width, first = [0, 1], 2, True
     for number, line in enumerate(read_lines(path), 1):
         fields = line.split("\t")
@@ -48,7 +49,7 @@ def read_tsv(path: Path) -> Iterator[Pair]:
 def _read_json_lines(path: Path) -> Iterator[Pair]:
     for number, line in enumerate(read_lines(path), 1):
         try:
-            record = json.loads(line) if line.strip() else dict.fromkeys(_SIDES)
+            record: Any = json.loads(line) if line.strip() else dict.fromkeys(_SIDES)
             source, target = ("" if record[side] is None else record[side] for side in _SIDES)
             "".join([source, target]).encode()  # refuses numbers, and halves of surrogate pairs
         except (ValueError, KeyError, TypeError, RecursionError):

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from tqdm import tqdm
 
+from t2t_sbd.data import parses
 from t2t_sbd.data.bpe import learn_bpe
 from t2t_sbd.data.prepared import write_split
 from t2t_sbd.data.problem import Pair, Problem
@@ -44,7 +45,8 @@ class _Tally:
 class Preparation:
     """One pass over a problem's text, which is then spooled to disk, and one over the spool."""
 
-    def __init__(self, problem: Problem, tmp_dir: Path, max_length: int) -> None:
+    def __init__(self, problem: Problem, tmp_dir: Path, max_length: int, parses: str = "") -> None:
+        self._parses = parses
         self._problem = problem
         self._tmp_dir = tmp_dir
         self._max_length = max_length
@@ -65,8 +67,8 @@ class Preparation:
                 sentences = [side[:_SAMPLE_CHARACTERS] for pair in kept for side in pair]
                 vocabulary = learn_bpe(sentences, vocabulary, size)
             spool.seek(0)
-            pairs = (tuple(json.loads(line)) for line in _progress(spool, "Encoding", count))
-            examples = self._examples(pairs, vocabulary, held_sources, set(dev))
+            rows = map(json.loads, _progress(spool, "Encoding", count))
+            examples = self._examples(rows, vocabulary, held_sources, set(dev))
             shards = write_shards(folder, examples, count, _SEED)
 
         self._report(len(held_out), vocabulary)
@@ -84,19 +86,26 @@ class Preparation:
             "also_in_dev": tally.also_in_dev,
         }
 
+    def _parsed_pairs(self) -> Iterator[tuple[Pair, list[parses.Word]]]:
+        """From here on a pair and its parse are one record, which no filter or shuffle can part."""
+        pairs = map(_clean, self._problem.train_pairs(self._tmp_dir))
+        if not self._parses:
+            return ((pair, []) for pair in pairs)
+        kept, read = itertools.tee(pairs)
+        return zip(kept, parses.parse((target for _, target in read), self._parses), strict=True)
+
     def _spool(self, spool: IO[str]) -> tuple[list[Pair], int, int]:
         """Writes the usable pairs out. Returns an even sample, their count and their bytes."""
         sample: list[Pair] = []
         generator = random.Random(_SEED)
         count = size = 0
-        for pair in map(_clean, _progress(self._problem.train_pairs(self._tmp_dir), "Reading")):
+        for pair, words in _progress(self._parsed_pairs(), "Reading"):
             if not all(pair):
                 self._tally.dropped["empty on a side"] += 1
             elif max(map(len, pair)) > self._max_length * _LONGEST_PIECE:
                 self._tally.dropped["too long"] += 1
             else:
-                line = json.dumps(pair, ensure_ascii=False) + "\n"
-                spool.write(line)
+                spool.write(json.dumps([*pair, words], ensure_ascii=False) + "\n")
                 count += 1
                 size += len(pair[0].encode()) + len(pair[1].encode())
                 if len(sample) < _SAMPLE_PAIRS:
@@ -108,11 +117,13 @@ class Preparation:
         return sample, count, size
 
     def _examples(
-        self, pairs: Iterator[Any], vocabulary: Vocabulary, held_sources: set[str], dev: set[Pair]
+        self, rows: Iterator[Any], vocabulary: Vocabulary, held_sources: set[str], dev: set[Pair]
     ) -> Iterator[dict[str, Any]]:
-        while chunk := list(itertools.islice(pairs, 10_000)):
-            encoded = [vocabulary.encode(side) for side in zip(*chunk, strict=True)]
-            for pair, source, target in zip(chunk, *encoded, strict=True):
+        while chunk := list(itertools.islice(rows, 10_000)):
+            sources, targets, trees = zip(*chunk, strict=True)
+            pairs = zip(sources, targets, strict=True)
+            encoded = (vocabulary.encode(sources), vocabulary.encode(targets))
+            for pair, words, source, target in zip(pairs, trees, *encoded, strict=True):
                 shorter, longer = sorted((len(source) + 1, len(target) + 1))
                 if pair[0] in held_sources:
                     self._tally.dropped["held out"] += 1
@@ -124,7 +135,11 @@ class Preparation:
                     self._tally.lengths[longer] += 1
                     self._tally.also_in_dev += pair in dev
                     self._tally.digest.update(f"{pair[0]}\n{pair[1]}\n".encode())
-                    yield {"inputs": [*source, EOS], "targets": [*target, EOS]}
+                    features = {"inputs": [*source, EOS], "targets": [*target, EOS]}
+                    if words:
+                        ends = vocabulary.piece_ends(pair[1], target)
+                        features["parents"] = parses.piece_parents(words, ends)
+                    yield features
 
     def _report(self, held_out: int, vocabulary: Vocabulary) -> None:
         tally = self._tally

@@ -40,7 +40,7 @@ class PreparedData:
         manifest = read_manifest(folder)
         for name, size in manifest["shards"].items():
             if not (folder / name).is_file() or (folder / name).stat().st_size != size:
-                raise UserError(f"{folder / name} is damaged. Delete {folder} to prepare it anew.")
+                raise damaged(folder / name, folder)
         return cls(
             folder=folder,
             shards=[folder / name for name in manifest["shards"]],
@@ -53,11 +53,19 @@ class PreparedData:
     def reversed(self) -> "PreparedData":
         """The same corpus from target to source, as the suffix _rev asks."""
         dev = [(target, source) for source, target in self.dev]
-        return dataclasses.replace(self, dev=dev, swapped=not self.swapped)
+        tokenize = "none" if self.bleu_tokenize == "none" else None  # others are for one language
+        return dataclasses.replace(self, dev=dev, swapped=not self.swapped, bleu_tokenize=tokenize)
+
+
+def damaged(what: object, folder: Path) -> UserError:
+    return UserError(f"{what} is damaged or gone. Delete {folder}, and it is prepared anew.")
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
-    manifest = json.loads((folder / MANIFEST).read_bytes())
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+    except ValueError:
+        raise damaged(folder / MANIFEST, folder) from None
     if manifest["format_version"] > FORMAT_VERSION:
         raise UserError(f"{folder} was prepared by a newer t2t-sbd. Upgrade to read it.")
     return manifest

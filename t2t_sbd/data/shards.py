@@ -8,6 +8,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from t2t_sbd.errors import UserError
+
 _PAIRS_PER_SHARD = 25_000
 _MOST_SHARDS = 200  # all are open at once, and macOS allows 256 files
 
@@ -18,7 +20,18 @@ def write_shards(
     """Deals each example to a random shard, then shuffles each shard: a true shuffle of all."""
     count = min(_MOST_SHARDS, math.ceil(expected / _PAIRS_PER_SHARD))
     shards = [folder / f"train-{index:05d}-of-{count:05d}" for index in range(count)]
-    generator = random.Random(seed)
+    try:
+        _shuffle_into(shards, examples, random.Random(seed))
+    except tf.errors.ResourceExhaustedError:
+        raise UserError(f"There is no room left for the shards in {folder}. Free some.") from None
+    return shards
+
+
+def _shuffle_into(
+    shards: Sequence[Path],
+    examples: Iterable[Mapping[str, Sequence[int]]],
+    generator: random.Random,
+) -> None:
     with contextlib.ExitStack() as stack:
         writers = [stack.enter_context(tf.io.TFRecordWriter(str(shard))) for shard in shards]
         for features in examples:
@@ -30,7 +43,6 @@ def write_shards(
         with tf.io.TFRecordWriter(str(shard)) as writer:
             for record in records:
                 writer.write(record)
-    return shards
 
 
 def _serialize(features: Mapping[str, Sequence[int]]) -> bytes:

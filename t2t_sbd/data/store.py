@@ -14,6 +14,7 @@ import filelock
 
 from t2t_sbd import atomic, registry
 from t2t_sbd.data.files_problem import FilesProblem
+from t2t_sbd.data.parses import SPACY
 from t2t_sbd.data.prepared import FORMAT_VERSION, MANIFEST, PreparedData, read_manifest
 from t2t_sbd.data.problem import Problem
 from t2t_sbd.data.vocabulary import Vocabulary
@@ -33,10 +34,13 @@ class Origin:
     train: tuple[str, ...] = ()
     dev: tuple[str, ...] = ()
     languages: tuple[str, ...] = ()
+    parses: str = ""
+    """Of the training targets: a CoNLL-U file, or "spacy:" and a model's name."""
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Origin":
-        return cls(stored["problem"], *(tuple(stored[k]) for k in ("train", "dev", "languages")))
+        fields: Any = {k: v if isinstance(v, str) else tuple(v) for k, v in stored.items()}
+        return cls(**fields)
 
     @property
     def reverse(self) -> bool:
@@ -67,42 +71,69 @@ class DataStore:
         origin: Origin,
         vocabulary: Vocabulary | int | None = None,
         max_length: int = DEFAULT_MAX_LENGTH,
+        used_before: str = "",
     ) -> PreparedData:
-        """The origin's text as it is now, under a given vocabulary, a given size, or any."""
+        """The origin's text as it is now, under a given vocabulary, a given size, or any.
+
+        `used_before` names the folder to prefer, if it still serves.
+        """
+        if origin.reverse and origin.parses:
+            raise UserError("Parses are of a problem's own targets. Drop _rev.")
         if origin.reverse:
-            return self.get(origin.forward(), vocabulary, max_length).reversed()
-        if origin.problem and (original := self._original_records(origin.problem, vocabulary)):
+            return self.get(origin.forward(), vocabulary, max_length, used_before).reversed()
+        if origin.problem and (original := self._original_records(origin, vocabulary)):
             return original
         problem = origin.make_problem()
         max_length = max(max_length, DEFAULT_MAX_LENGTH)
-        suitable = {
-            folder: manifest
-            for folder, manifest in self._manifests().items()
-            if manifest["max_length"] >= max_length and _has(manifest, vocabulary, problem)
-        }
-        earlier = [f for f, m in suitable.items() if Origin.from_json(m["origin"]) == origin]
+        suitable = self._suitable(problem, vocabulary, max_length, used_before)
+        earlier = [
+            folder
+            for folder, manifest in suitable.items()
+            if Origin.from_json(manifest["origin"]) == origin or folder.name == used_before
+        ]
         tmp_dir = self._tmp_dir or (
             Path(suitable[earlier[0]]["tmp_dir"]) if earlier else self.folder / "downloads"
         )
         try:
-            fingerprint = f"{problem.name} {problem.fingerprint(tmp_dir)}"
+            fingerprint = f"{problem.name} {problem.fingerprint(tmp_dir)}{_parses_key(origin)}"
         except FileNotFoundError as error:
-            if not earlier:
+            # With some files left, those may have changed, and nothing would show it.
+            if not earlier or any(Path(file).exists() for file in origin.train + origin.dev):
                 raise
             log.info("The raw text (%s) is gone; using what was prepared.", error.filename)
             return _open(earlier[0], problem)
         for folder, manifest in suitable.items():
             if manifest["fingerprint"] == fingerprint:
+                if vocabulary is None and manifest["vocab_size"] != problem.approx_vocab_size:
+                    log.info(
+                        "Using the data prepared with --vocab_size=%d.", manifest["vocab_size"]
+                    )
                 return _open(folder, problem)
         vocabulary = vocabulary or problem.approx_vocab_size
         return _open(self._make(origin, fingerprint, vocabulary, max_length, tmp_dir), problem)
 
+    def _suitable(
+        self, problem: Problem, vocabulary: Vocabulary | int | None, max_length: int, first: str
+    ) -> dict[Path, dict[str, Any]]:
+        """The manifests with such settings: `first`, then the default size, then the newest."""
+        found = [
+            (folder, manifest)
+            for folder, manifest in self._manifests().items()
+            if manifest["max_length"] >= max_length and _has(manifest, vocabulary, problem)
+        ]
+        found.sort(
+            key=lambda x: (x[0].name != first, x[1]["vocab_size"] != problem.approx_vocab_size)
+        )
+        return dict(found)
+
     def _original_records(
-        self, problem: str, vocabulary: Vocabulary | int | None
+        self, origin: Origin, vocabulary: Vocabulary | int | None
     ) -> PreparedData | None:
         from t2t_sbd.t2t.records import open_records
 
-        data = open_records(self.folder, problem)
+        data = open_records(self.folder, origin.problem)
+        if data and origin.parses:
+            raise UserError("tensor2tensor's shards hold no parses. Give the text instead.")
         if data and vocabulary is not None:
             own = isinstance(vocabulary, Vocabulary) and vocabulary.pieces == data.vocabulary.pieces
             if not own:
@@ -145,7 +176,9 @@ class DataStore:
             log.info("Preparing the data in %s.", folder)
             with atomic.publishing(folder) as draft:
                 draft.mkdir()
-                facts = Preparation(problem, tmp_dir, max_length).write(draft, vocabulary)
+                facts = Preparation(problem, tmp_dir, max_length, origin.parses).write(
+                    draft, vocabulary
+                )
                 manifest = {
                     "format_version": FORMAT_VERSION,
                     "origin": dataclasses.asdict(origin),
@@ -164,6 +197,13 @@ def choose_origin(store: DataStore) -> Origin | None:
         names = ", ".join(origin.problem or origin.train[0] for origin in origins)
         raise UserError(f"{store.folder} holds several corpora ({names}). Name one with its flags.")
     return origins[0] if origins else None
+
+
+def _parses_key(origin: Origin) -> str:
+    if not origin.parses or origin.parses.startswith(SPACY):
+        return origin.parses
+    with Path(origin.parses).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _has(manifest: dict[str, Any], wanted: Vocabulary | int | None, problem: Problem) -> bool:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from t2t_sbd.errors import UserError
+
 
 class Vocabulary(abc.ABC):
     """Turns text into ids and back. Ids 0 and 1 are PAD and EOS, which `encode` never gives."""
@@ -28,6 +30,9 @@ class Vocabulary(abc.ABC):
 
     @abc.abstractmethod
     def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]: ...
+
+    def piece_ends(self, text: str, ids: Sequence[int]) -> list[int]:
+        raise UserError("Parses can only be aligned to a SentencePiece vocabulary's pieces.")
 
     @abc.abstractmethod
     def in_graph(self) -> Any:

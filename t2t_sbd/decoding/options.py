@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from t2t_sbd.errors import UserError
 from t2t_sbd.run_folder import RunFolder
 from t2t_sbd.settings import Settings, setting
 
@@ -38,6 +39,39 @@ class DecodeOptions(Settings):
     batch_size: int = setting(32, "Sentences searched together; it changes no result.", least=1)
     return_beams: bool = setting(False, "Give all `beam_size` hypotheses, best first.")
     write_beam_scores: bool = setting(False, "Write each hypothesis's score after it.")
+
+    sampling_temp: float = setting(
+        0.0,
+        "Above 0, sample at this temperature; `return_beams` gives `beam_size` samples.",
+        least=0,
+    )
+    sampling_keep_top_k: int = setting(0, "Sample among so many tokens; 0 is all.", least=0)
+    seed: int = setting(0, "With the sentence, it decides the samples.", least=0, below=2**31)
+
+    prune_relative: float = setting(
+        0.0, "Drop candidates at or under this share of the best's probability.", least=0, below=1
+    )
+    prune_absolute: float = setting(0.0, "Drop those so far below it in log-probability.", least=0)
+    prune_local: float = setting(
+        0.0, "As `prune_relative`, but of the last token alone.", least=0, below=1
+    )
+    prune_per_parent: int = setting(0, "The most candidates that continue one hypothesis.", least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sampling_temp and self.prunes:
+            raise UserError("Samples are not pruned. Drop sampling_temp or the prune_ keys.")
+        if not self.sampling_temp and (self.sampling_keep_top_k or self.seed):
+            raise UserError("seed and sampling_keep_top_k are for sampling. Add sampling_temp=1.")
+
+    @property
+    def prunes(self) -> bool:
+        return any(value for name, value in vars(self).items() if name.startswith("prune_"))
+
+    @property
+    def batch_tokens(self) -> int:
+        """A cap on a batch's source pieces, so that wide beams and long texts fit in memory too."""
+        return 1024 * self.batch_size // max(4, self.beam_size)
 
     def length_penalty(self, length: Any) -> Any:
         """Wu et al. 2016, Eq. 14, of a length that counts EOS. Greedy search has none."""

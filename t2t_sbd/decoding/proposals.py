@@ -2,6 +2,9 @@
 
 import tensorflow as tf
 
+from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.tokens import EOS, PAD
+
 IMPOSSIBLE = float("-inf")
 
 
@@ -11,6 +14,44 @@ def best_tokens(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
     # log Z from the likeliest token, since softmax is several times faster than log_softmax.
     likeliest = tf.gather(tf.nn.softmax(logits), tokens[:, :1], batch_dims=1)
     return tokens, best - best[:, :1] + tf.math.log(likeliest)
+
+
+def sampled_tokens(
+    logits: tf.Tensor, noise: tf.Tensor, may_end: tf.Tensor, options: DecodeOptions
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """A token a row and its log-probability [rows, 1], chosen by noise [rows] in [0, 1)."""
+    vocab = logits.shape[1]
+    allowed = tf.where(may_end[:, None] | (tf.range(vocab) != EOS), logits, IMPOSSIBLE)
+    if 0 < options.sampling_keep_top_k < vocab:
+        worst = _top_k(allowed, options.sampling_keep_top_k)[0][:, -1:]
+        allowed = tf.where(allowed >= worst, allowed, IMPOSSIBLE)
+    cumulative = tf.cumsum(tf.nn.softmax(allowed / options.sampling_temp), axis=1)
+    # The first token whose cumulative share reaches a point in (0, 1] has a share of its own.
+    tokens = tf.searchsorted(cumulative, (1 - noise[:, None]) * cumulative[:, -1:])
+    return tokens, _log_prob(logits, tokens[:, 0])[:, None]
+
+
+def sampling_noise(source: tf.Tensor, samples: int, steps: tf.Tensor, seed: int) -> tf.Tensor:
+    """[batch, samples, steps]. A sentence's numbers depend on it and the seed, not on its batch."""
+
+    def draw(ids: tf.Tensor) -> tf.Tensor:
+        key = tf.bitcast(tf.fingerprint(ids[ids != PAD][None])[0], tf.int64)
+        return tf.transpose(tf.random.stateless_uniform([steps, samples], [key, seed]))
+
+    return tf.map_fn(draw, source, fn_output_signature=tf.TensorSpec([samples, None]))
+
+
+def force(
+    forced: tf.Tensor, logits: tf.Tensor, tokens: tf.Tensor, log_probs: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Where forced [rows] is not PAD, it alone is left of a row's proposals [rows, count]."""
+    only = tf.where(tf.range(tokens.shape[1]) == 0, _log_prob(logits, forced)[:, None], IMPOSSIBLE)
+    free = (forced == PAD)[:, None]
+    return tf.where(free, tokens, forced[:, None]), tf.where(free, log_probs, only)
+
+
+def _log_prob(logits: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
+    return -tf.nn.sparse_softmax_cross_entropy_with_logits(tokens, logits)
 
 
 def _top_k(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,4 +1,4 @@
-"""Greedy and beam search, as tensor2tensor does them, in TensorFlow ops that any server has.
+"""tensor2tensor's greedy and beam search, and sampling, in TensorFlow ops that any server has.
 
 Two things differ from the usual beam search, and neither changes a result:
 
@@ -14,8 +14,12 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import tensorflow as tf
 
+from t2t_sbd.decoding import proposals
 from t2t_sbd.decoding.options import DecodeOptions
-from t2t_sbd.decoding.proposals import IMPOSSIBLE, best_tokens
+from t2t_sbd.decoding.proposals import IMPOSSIBLE
+from t2t_sbd.decoding.pruning import prune
+from t2t_sbd.errors import UserError
+from t2t_sbd.layers.kernels import growing_loop
 from t2t_sbd.layers.order import HIDDEN
 from t2t_sbd.tokens import EOS, PAD
 
@@ -53,7 +57,7 @@ class _Live(NamedTuple):
 class _Candidates(NamedTuple):
     parents: tf.Tensor  # [batch, candidates]
     tokens: tf.Tensor  # [batch, candidates]
-    log_probs: tf.Tensor  # [batch, candidates], falling
+    log_probs: tf.Tensor  # [batch, candidates]
 
 
 class _Rows(NamedTuple):
@@ -62,6 +66,7 @@ class _Rows(NamedTuple):
     index: tf.Tensor  # [batch], in the caller's batch
     limit: tf.Tensor  # [batch], of steps
     done: tf.Tensor  # [batch]
+    given: dict[str, tf.Tensor]  # "prefix" [batch, length] and "noise" [batch, beam, steps], if any
     live: _Live
     finished: Hypotheses
     cache: Any
@@ -70,26 +75,36 @@ class _Rows(NamedTuple):
 class Search:
     """Maps source ids [batch, length] to Hypotheses. Call it inside a tf.function.
 
+    That function's signature must leave the batch size open: given one, TensorFlow's optimiser
+    folds it into the loop, in which the batch shrinks.
+
     `blank` says for each id whether it is invisible, and so does not count toward `min_length`.
+    A prefix [batch, length], padded and without EOS, is how each hypothesis must begin.
     """
 
     def __init__(self, model: Searchable, options: DecodeOptions, blank: Sequence[bool]) -> None:
         self._model = model
         self._options = options
         self._visible = np.logical_not(blank).astype("int32")
-        self._beam = options.beam_size
-        # Twice the beam, so that enough stay live even if `beam` of them end.
-        self._candidates = 1 if self._beam == 1 else 2 * self._beam
+        self._sampling = options.sampling_temp > 0
+        self._beam = 1 if self._sampling and not options.return_beams else options.beam_size
+        # A beam takes twice its size, so that enough stay live even if half of them end.
+        self._candidates = self._beam * (1 if self._sampling or self._beam == 1 else 2)
 
-    def __call__(self, source: tf.Tensor) -> Hypotheses:
-        rows = self._start(source)
+    def __call__(self, source: tf.Tensor, prefix: tf.Tensor | None = None) -> Hypotheses:
+        assert source.shape[0] is None, "the batch size must not be static"
+        if prefix is not None and self._model.right_to_left:
+            raise UserError("A right-to-left model writes the start last, so takes no prefix.")
+        rows = self._start(source, prefix)
         results = self._nothing(tf.shape(source)[0], tf.reduce_max(rows.limit))
 
         def until_some_are_done(step: tf.Tensor, rows: _Rows, results: Hypotheses) -> Any:
-            step, rows = _loop(lambda _, r: ~tf.reduce_any(r.done), self._advance, step, rows)
+            step, rows = growing_loop(
+                lambda _, r: ~tf.reduce_any(r.done), self._advance, step, rows
+            )
             return step, *self._retire(step, rows, results)
 
-        _, _, results = _loop(
+        _, _, results = growing_loop(
             lambda _, r, __: tf.size(r.index) > 0,
             until_some_are_done,
             tf.constant(0),
@@ -103,22 +118,30 @@ class Search:
             ids = tf.reshape(flat, tf.shape(ids))
         return results._replace(ids=ids)
 
-    def _start(self, source: tf.Tensor) -> _Rows:
+    def _start(self, source: tf.Tensor, prefix: tf.Tensor | None) -> _Rows:
         batch = tf.shape(source)[0]
         zeros = tf.zeros([batch, self._beam], tf.int32)
-        only_the_first = [0.0] + [IMPOSSIBLE] * (self._beam - 1)
+        # A beam grows from one hypothesis. Samples are each their own from the start.
+        log_probs = [0.0] + [0.0 if self._sampling else IMPOSSIBLE] * (self._beam - 1)
         live = _Live(
             ids=tf.zeros([batch, self._beam, 0], tf.int32),
             last=zeros + PAD,
-            log_probs=tf.tile([only_the_first], [batch, 1]),
+            log_probs=tf.tile([log_probs], [batch, 1]),
             visible=zeros,
             lineage=tf.zeros([batch, self._beam, 0]),
         )
-        length = tf.reduce_sum(tf.cast(source != PAD, tf.int32), axis=1)
+        limit, given = _lengths(source) + self._options.extra_length, {}
+        if prefix is not None:
+            limit += _lengths(prefix)
+            given["prefix"] = tf.pad(prefix, [[0, 0], [0, 1]])
+        if self._sampling:
+            steps = tf.reduce_max(limit)
+            given["noise"] = proposals.sampling_noise(source, self._beam, steps, self._options.seed)
         return _Rows(
             index=tf.range(batch),
-            limit=length + self._options.extra_length,
+            limit=limit,
             done=tf.zeros([batch], tf.bool),
+            given=given,
             live=live,
             finished=self._nothing(batch, 0),
             cache=self._model.encode(source),
@@ -139,7 +162,7 @@ class Search:
         itself = tf.tile(itself[None], [tf.size(rows.index), 1, 1])
         live = rows.live._replace(lineage=tf.concat([rows.live.lineage, itself], axis=2))
         logits, cache = self._model.step(live.last, step, live.lineage[:, None], rows.cache)
-        candidates = self._expand(logits, live)
+        candidates = self._expand(live, *self._propose(step, logits, live, rows.given))
         finished = self._finish(step, live, candidates, rows.finished)
         live = self._continue(live, candidates)
         lookahead = self._options.lookahead
@@ -147,18 +170,35 @@ class Search:
         done = (step + 1 >= rows.limit) | self._hopeless(live, finished, horizon)
         return step + 1, rows._replace(done=done, live=live, finished=finished, cache=cache)
 
-    def _expand(self, logits: tf.Tensor, live: _Live) -> _Candidates:
+    def _propose(
+        self, step: tf.Tensor, logits: tf.Tensor, live: _Live, given: dict[str, tf.Tensor]
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """A few next tokens of each hypothesis and their log-probabilities, [batch * beam, few]."""
+        may_end = tf.reshape(live.visible >= self._options.min_length, [-1])
+        if self._sampling:
+            noise = tf.reshape(given["noise"][:, :, step], [-1])
+            tokens, log_probs = proposals.sampled_tokens(logits, noise, may_end, self._options)
+        else:
+            # One more than is needed, in case EOS is among them and is not allowed yet.
+            count = min(self._candidates + 1, self._model.vocab_size)
+            tokens, log_probs = proposals.best_tokens(logits, count)
+            log_probs = tf.where(may_end[:, None] | (tokens != EOS), log_probs, IMPOSSIBLE)
+        if "prefix" in given:
+            forced = given["prefix"][:, tf.minimum(step, tf.shape(given["prefix"])[1] - 1)]
+            return proposals.force(tf.repeat(forced, self._beam), logits, tokens, log_probs)
+        return tokens, log_probs
+
+    def _expand(self, live: _Live, tokens: tf.Tensor, last: tf.Tensor) -> _Candidates:
         """The best continuations over all of a sentence's beams."""
-        # One more than is needed of each beam, in case its EOS is not allowed yet.
-        width = min(self._candidates + 1, self._model.vocab_size)
-        tokens, log_probs = (
-            tf.reshape(x, [-1, self._beam, width]) for x in best_tokens(logits, width)
+        few = tokens.shape[1]
+        log_probs = last + tf.reshape(live.log_probs, [-1, 1])
+        tokens, last, log_probs = (
+            tf.reshape(x, [-1, self._beam * few]) for x in (tokens, last, log_probs)
         )
-        too_early = (tokens == EOS) & (live.visible < self._options.min_length)[:, :, None]
-        log_probs = tf.where(too_early, IMPOSSIBLE, log_probs + live.log_probs[:, :, None])
-        flat = [-1, self._beam * width]
-        log_probs, chosen = tf.math.top_k(tf.reshape(log_probs, flat), self._candidates)
-        return _Candidates(chosen // width, _take(tf.reshape(tokens, flat), chosen), log_probs)
+        log_probs, chosen = tf.math.top_k(log_probs, self._candidates)
+        if self._options.prunes:
+            log_probs = prune(log_probs, _take(last, chosen), chosen // few, self._options)
+        return _Candidates(chosen // few, _take(tokens, chosen), log_probs)
 
     def _finish(
         self, step: tf.Tensor, live: _Live, candidates: _Candidates, finished: Hypotheses
@@ -217,16 +257,10 @@ class Search:
         return tf.nest.map_structure(lambda x: tf.gather(x, staying), rows), results
 
 
+def _lengths(ids: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(ids != PAD, tf.int32), axis=1)
+
+
 def _take(values: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
     """values [batch, n, ...] at chosen [batch, k] -> [batch, k, ...]."""
     return tf.gather(values, chosen, axis=1, batch_dims=1)
-
-
-def _loop(condition: Any, body: Any, *state: Any) -> Any:
-    """tf.while_loop over tensors whose batch (axis 0) shrinks and whose time (axis 2) grows."""
-
-    def invariant(x: tf.Tensor) -> tf.TensorShape:
-        return tf.TensorShape([None if axis in (0, 2) else n for axis, n in enumerate(x.shape)])
-
-    shapes = tf.nest.map_structure(invariant, state)
-    return tf.while_loop(condition, body, state, shape_invariants=shapes)

@@ -25,7 +25,7 @@ def read_chunks(stream: IO[bytes], name: str) -> Iterator[list[Line]]:
 
     def read() -> None:
         try:
-            with gzip_errors(name):
+            with stream, gzip_errors(name):
                 for line in _lines(stream, name):
                     arrived.put(line)
             arrived.put(None)
@@ -50,6 +50,13 @@ def read_chunks(stream: IO[bytes], name: str) -> Iterator[list[Line]]:
             raise item
         if item is None:
             return
+
+
+def check_lines(stream: IO[bytes], name: str) -> None:
+    """Raises what `read_chunks` would."""
+    with gzip_errors(name):
+        for _ in _lines(stream, name):
+            pass
 
 
 def _lines(stream: IO[bytes], name: str) -> Iterator[Line]:

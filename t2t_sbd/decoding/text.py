@@ -12,7 +12,10 @@ LINE_BREAKS = "\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"
 """Byte pieces can spell these. No translation holds one, so no reader can see two lines in it."""
 
 _TO_SPACES = str.maketrans(LINE_BREAKS, " " * len(LINE_BREAKS))
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
+_SENTENCE_END = re.compile(
+    r"(?:(?<=[.!?])|(?<=[.!?][\"”’“»«)]))\s+"
+    r"|(?:(?<=[。！？])|(?<=[。！？][”’」』）]))(?![。！？”’」』）])\s*"
+)
 
 
 def tidy(translation: str) -> str:

@@ -5,44 +5,25 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
 from t2t_sbd.data.batch import pad
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.decoding.results import PairScore, Translation, join_parts
 from t2t_sbd.decoding.scoring import token_log_probs
 from t2t_sbd.decoding.search import Search, Searchable
 from t2t_sbd.decoding.text import check_text, split_to_fit, tidy
 from t2t_sbd.errors import UserError
 from t2t_sbd.lanes import LANES
-from t2t_sbd.models.loading import load_model
 from t2t_sbd.run_folder import RunFolder
 from t2t_sbd.tokens import EOS
 
 MAX_SCORED_PIECES = 2048
 _SCORED_TOKENS = 2048  # in one batch; their logits are all in memory
 _IDS = tf.TensorSpec([None, None], tf.int32)
-
-
-class Translation(NamedTuple):
-    text: str
-    score: float
-    """log P, over the length penalty unless the search was greedy; summed over the parts."""
-    truncated: bool = False
-    """Whether the output ran into its length limit."""
-    parts: int = 1
-    """In how many parts an over-long source was translated."""
-
-
-class PairScore(NamedTuple):
-    log_prob: float
-    """Of the whole target, given the source."""
-    tokens: int
-    """In the target, with its end token."""
-    score: float
-    """What search gives this translation: `log_prob` over the length penalty."""
 
 
 class Translator:
@@ -57,28 +38,57 @@ class Translator:
         self.options = options
         search = Search(model, options, vocabulary.blank)
         self._search = tf.function(search, input_signature=[_IDS], autograph=False)
+        self._continue = tf.function(search, input_signature=[_IDS] * 2, autograph=False)
         self._log_probs = tf.function(
             functools.partial(token_log_probs, model), input_signature=[_IDS] * 2, autograph=False
         )
 
-    @classmethod
+    @staticmethod
     def load(
-        cls, run_folder: str | Path, checkpoint_path: str | Path | None = None, **options: Any
+        run_folder: str | Path,
+        checkpoint_path: str | Path | None = None,
+        *,
+        ensemble: Sequence[str | Path] = (),
+        rerank_with: str | Path | None = None,
+        **options: Any,
     ) -> "Translator":
-        """Opens a run at its best checkpoint. `options` are the keys of --decode_hparams."""
-        run = RunFolder(run_folder)
-        settings = DecodeOptions.for_run(run, **options)
-        return cls(load_model(run, checkpoint_path), run.vocabulary, settings)
+        """Opens a run at its best checkpoint.
 
-    def translate(self, texts: Iterable[str]) -> list[str]:
-        """One translation for each text, in order. A blank text gives an empty one."""
-        return [best.text for best, *_ in self.search(texts)]
+        Args:
+            ensemble: more runs with the same vocabulary, whose probabilities are averaged in.
+            rerank_with: a run with a right-to-left decoder; an SBD run may name itself.
+            options: the keys of --decode_hparams.
+        """
+        from t2t_sbd.decoding.opening import open_translator
 
-    def search(self, texts: Iterable[str]) -> list[list[Translation]]:
+        if isinstance(ensemble, str):
+            raise UserError("ensemble must be a list of run folders, not one string.")
+        others = [RunFolder(path) for path in ensemble]
+        second = RunFolder(rerank_with) if rerank_with else None
+        return open_translator(RunFolder(run_folder), checkpoint_path, others, second, options)
+
+    def translate(self, texts: Iterable[str], prefixes: Iterable[str] | None = None) -> list[str]:
+        """One translation for each text, in order. A blank text gives an empty one.
+
+        With `prefixes`, each translation begins with its own; an empty one forces nothing.
+        """
+        return [best.text for best, *_ in self.search(texts, prefixes)]
+
+    def search(
+        self, texts: Iterable[str], prefixes: Iterable[str] | None = None
+    ) -> list[list[Translation]]:
         """Each text's best translation with its score; under `return_beams`, all, best first."""
         parts = [self._parts(text) for text in _checked(texts, "texts")]
-        found = iter(self._search_ids([ids for text in parts for ids in text]))
-        return [_join([next(found) for _ in text]) for text in parts]
+        starts = [""] * len(parts) if prefixes is None else _checked(prefixes, "prefixes")
+        if len(starts) != len(parts):
+            raise UserError(f"There are {len(parts)} texts but {len(starts)} prefixes.")
+        jobs = [
+            (part, "" if index else start)
+            for text, start in zip(parts, starts, strict=True)
+            for index, part in enumerate(text)
+        ]
+        found = iter(self._search_parts([job[0] for job in jobs], [job[1] for job in jobs]))
+        return [join_parts([next(found) for _ in text]) for text in parts]
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[PairScore]:
         """How likely the model finds each given translation."""
@@ -101,20 +111,28 @@ class Translator:
                 scores[row] = PairScore(float(value), tokens, score)
         return [scores[row] for row in range(len(lengths))]
 
-    def _parts(self, text: str) -> list[list[int]]:
+    def _parts(self, text: str) -> list[str]:
         """The sources to search for one text: none if it is blank, several if it is over-long."""
-        limit = self.options.max_input_size - 1
-        parts = self.vocabulary.encode([text] if text else [])
-        if parts and len(parts[0]) > limit:
-            texts = split_to_fit(text, lambda part: len(self.vocabulary.encode([part])[0]) <= limit)
-            parts = self.vocabulary.encode(texts)
-        return [[*ids, EOS] for ids in parts]
 
-    def _search_ids(self, sources: Sequence[Sequence[int]]) -> list[list[Translation]]:
+        def fits(part: str) -> bool:
+            return len(self.vocabulary.encode([part])[0]) < self.options.max_input_size
+
+        return [] if not text else [text] if fits(text) else split_to_fit(text, fits)
+
+    def _search_parts(
+        self, texts: Sequence[str], prefixes: Sequence[str]
+    ) -> list[list[Translation]]:
+        sources = [[*ids, EOS] for ids in self.vocabulary.encode(texts)]
+        function, sides = self._search, [sources]
+        if any(prefixes):
+            function, sides = self._continue, [sources, self.vocabulary.encode(prefixes)]
+            if max(map(len, sides[1])) >= self.options.max_input_size:
+                raise UserError(f"A prefix has over {self.options.max_input_size - 1} pieces.")
         wanted = self.options.beam_size if self.options.return_beams else 1
         results = {}
-        batches = list(_batches([len(ids) for ids in sources], rows=self.options.batch_size))
-        for rows, hypotheses in _in_lanes(self._search, batches, sources):
+        lengths = [len(ids) for ids in sources]
+        batches = list(_batches(lengths, self.options.batch_size, self.options.batch_tokens))
+        for rows, hypotheses in _in_lanes(function, batches, *sides):
             found = [x.numpy()[:, :wanted] for x in hypotheses]
             for row, ids, lengths, scores, ended in zip(rows, *found, strict=True):
                 texts = self.vocabulary.decode([i[:n] for i, n in zip(ids, lengths, strict=True)])
@@ -135,7 +153,7 @@ def _checked(texts: Iterable[str], name: str) -> list[str]:
     return [text.strip() for text in texts]
 
 
-def _batches(lengths: Sequence[int], rows: int, tokens: float = math.inf) -> Iterator[list[int]]:
+def _batches(lengths: Sequence[int], rows: int, tokens: int) -> Iterator[list[int]]:
     """Indices in batches of similar length, longest first."""
     order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     start = 0
@@ -153,19 +171,10 @@ def _in_lanes(function: Any, batches: list[list[int]], *sides: Sequence[Sequence
 
     function.get_concrete_function()  # traced here, not by two lanes at once
     with ThreadPoolExecutor(LANES) as lanes:
-        return list(zip(batches, lanes.map(call, batches), strict=True))
-
-
-def _join(parts: list[list[Translation]]) -> list[Translation]:
-    """The k-th translation of a text is the k-th of each of its parts."""
-    if not parts:
-        return [Translation("", 0.0)]
-    return [
-        Translation(
-            " ".join(part.text for part in kth if part.text),
-            sum(part.score for part in kth),
-            any(part.truncated for part in kth),
-            len(parts),
-        )
-        for kth in zip(*parts, strict=False)
-    ]
+        try:
+            return list(zip(batches, lanes.map(call, batches), strict=True))
+        except tf.errors.ResourceExhaustedError:
+            raise UserError(
+                "Translation ran out of memory. Lower batch_size or, if a trainer holds the GPU, "
+                "set CUDA_VISIBLE_DEVICES= to use the CPU."
+            ) from None

@@ -22,8 +22,7 @@ def export_ctranslate2(
 ) -> Path:
     """Makes `folder`, with the model and its vocabulary file."""
     hparams = model.hparams
-    plain = type(model).encode is Transformer.encode and type(model).step is Transformer.step
-    if model.right_to_left or not plain:
+    if model.right_to_left or model.translating_parts != Transformer.translating_parts:
         raise UserError(
             f"CTranslate2 cannot express {hparams.model}: it has one left-to-right decoder. "
             "Use --format=saved_model."

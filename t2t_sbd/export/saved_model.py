@@ -8,7 +8,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from t2t_sbd import atomic
-from t2t_sbd.decoding.translator import Translation
+from t2t_sbd.decoding.results import Translation
 from t2t_sbd.errors import UserError
 from t2t_sbd.export.servables import Servable
 from t2t_sbd.lanes import LANES
@@ -42,8 +42,13 @@ class SavedTranslator:
             folder /= str(max(versions))
         if not (folder / "saved_model.pb").is_file():
             raise UserError(f"{folder} holds no SavedModel. Make one with t2t-sbd-exporter.")
-        self._model = tf.saved_model.load(str(folder))
-        self._signature = self._model.signatures[_SIGNATURE]
+        try:
+            self._model = tf.saved_model.load(str(folder))
+            self._signature = self._model.signatures[_SIGNATURE]
+        except (tf.errors.OpError, KeyError, ValueError):
+            raise UserError(
+                f"{folder} is no whole export of t2t-sbd-exporter. Export again."
+            ) from None
         if "translation" not in self._signature.structured_outputs:
             raise UserError(f"{folder} does not take text. Export it without --signature.")
 

@@ -56,11 +56,13 @@ class Servable(tf.Module):
         beams = options.beam_size if options.return_beams else 1
 
         def one_batch(start: tf.Tensor, results: Hypotheses) -> Any:
-            rows = order[start : start + options.batch_size]
+            size = options.batch_tokens // lengths[order[start]]
+            size = tf.clip_by_value(size, 1, options.batch_size)
+            rows = order[start : start + size]
             found = self._search(tf.gather(source, rows).to_tensor())
             room = width - tf.shape(found.ids)[2]
             found = found._replace(ids=tf.pad(found.ids, [[0, 0], [0, 0], [0, room]]))
-            return start + options.batch_size, tf.nest.map_structure(
+            return start + size, tf.nest.map_structure(
                 lambda all_, new: tf.tensor_scatter_nd_update(all_, rows[:, None], new[:, :beams]),
                 results,
                 found,

@@ -1,11 +1,11 @@
 """The only TensorFlow ops in the layers: those that keras.ops lacks or makes slow."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-Tensor = tf.Tensor
+Tensor: TypeAlias = tf.Tensor
 
 
 def product(a: Tensor, b: Tensor, *, flip_a: bool = False, flip_b: bool = False) -> Tensor:
@@ -93,3 +93,13 @@ def scan(step: Callable[[Any, Any], Any], carry: Any, xs: Any, like: Any) -> tup
     return tf.nest.map_structure(
         tf.stop_gradient, (carry, tf.nest.map_structure(lambda a: a.stack(), outputs))
     )
+
+
+def growing_loop(condition: Any, body: Any, *state: Any) -> Any:
+    """A loop over tensors whose batch (axis 0) may shrink and whose time (axis 2) may grow."""
+
+    def invariant(x: Tensor) -> tf.TensorShape:
+        return tf.TensorShape([None if axis in (0, 2) else n for axis, n in enumerate(x.shape)])
+
+    shapes = tf.nest.map_structure(invariant, state)
+    return tf.while_loop(condition, body, state, shape_invariants=shapes)

@@ -56,13 +56,15 @@ def shift_right(ids: Tensor) -> Tensor:
     return ops.pad(ids[:, :-1], [[0, 0], [1, 0]], constant_values=PAD)
 
 
+def previous(ids: Tensor, positions: Tensor) -> Tensor:
+    """For each slot of ids [batch, length], what was written just before it."""
+    written = ops.take_along_axis(ids, positions, axis=1)
+    return ops.take_along_axis(shift_right(written), positions, axis=1)
+
+
 def teacher_forcing(target: Tensor, right_to_left: bool = False) -> TeacherForcing:
     """What a decoder needs to predict all of target [batch, length] at once."""
     positions = writing_order(target, right_to_left)
-    if right_to_left:
-        written = ops.take_along_axis(target, positions, axis=1)
-        inputs = ops.take_along_axis(shift_right(written), positions, axis=1)
-    else:
-        inputs = shift_right(target)
+    inputs = previous(target, positions) if right_to_left else shift_right(target)
     visible = ops.expand_dims(positions, 1) <= ops.expand_dims(positions, 2)
     return TeacherForcing(inputs, positions, visibility_bias(visible))

@@ -1,6 +1,7 @@
 """Making a registered model, and moving its weights to and from arrays."""
 
 import logging
+import re
 from pathlib import Path
 
 from t2t_sbd import registry
@@ -42,4 +43,20 @@ def load_model(run: RunFolder, checkpoint_path: str | Path | None = None) -> Tra
     log.info("Using %s of %s.", checkpoint, run.path)
     model = build_model(hparams, run.vocabulary.size)
     set_weights(model, arrays)
+    return model
+
+
+def load_backward_model(run: RunFolder, checkpoint_path: str | Path | None = None) -> Transformer:
+    """A run's right-to-left decoder as a model of its own, whatever else the run holds."""
+    if registry.models[run.hparams.model].right_to_left:
+        return load_model(run, checkpoint_path)
+    checkpoint, arrays = run.choose(checkpoint_path)
+    if not any(name.startswith("backward_decoder/") for name in arrays):
+        raise UserError(f"{run.path} has no right-to-left decoder. Train a transformer_r2l.")
+    log.info("Using the backward decoder of %s of %s.", checkpoint, run.path)
+    model = build_model(run.hparams.replace(model="transformer_r2l"), run.vocabulary.size)
+    stored = {
+        name: re.sub("^decoder/", "backward_decoder/", name) for name in model.named_weights()
+    }
+    set_weights(model, {name: arrays[stored_name] for name, stored_name in stored.items()})
     return model

@@ -49,7 +49,7 @@ class TransformerSbd(Transformer):
         return {name: weight for name, weight in weights.items() if weight} | reported
 
     def objective(self, batch: Batch, schedule: Mapping[str, Tensor], context: Context) -> Losses:
-        memories = [self._encode(batch.source, context)]
+        memories = self._memories(batch.source, context)
         states = {}
         for name, decoder in [("forward", self.decoder), ("backward", self.backward_decoder)]:
             if name in schedule:

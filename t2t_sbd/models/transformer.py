@@ -31,6 +31,7 @@ class Transformer(Layer):
 
     setting_prefixes: ClassVar[tuple[str, ...]] = ()
     """Groups of hyperparameters, such as "sbd_", that this model uses and others do not."""
+    translating_parts: ClassVar[tuple[str, ...]] = ("embedding/", "encoder/", "decoder/")
     right_to_left = False
     """Whether `step` writes the last word first."""
 
@@ -62,9 +63,9 @@ class Transformer(Layer):
 
     def objective(self, batch: Batch, schedule: Mapping[str, Tensor], context: Context) -> Losses:
         (name,) = schedule
-        memory = self._encode(batch.source, context)
+        memories = self._memories(batch.source, context)
         forcing = order.teacher_forcing(batch.target, self.right_to_left)
-        states = {name: self._decode(self.decoder, forcing, [memory], context)}
+        states = {name: self._decode(self.decoder, forcing, memories, context)}
         return self._vocabulary_losses(states, batch.target, schedule, context)
 
     # What search asks.
@@ -72,7 +73,7 @@ class Transformer(Layer):
     def encode(self, source: Tensor) -> Cache:
         """source [batch, length] -> the cache before the first step."""
         context = Context()
-        return self.decoder.start([self._encode(source, context)], context)
+        return self.decoder.start(self._memories(source, context), context)
 
     def step(
         self, ids: Tensor, positions: Tensor, bias: Tensor, cache: Cache
@@ -93,10 +94,14 @@ class Transformer(Layer):
 
     def translation_weights(self) -> dict[str, keras.Variable]:
         """The weights that `encode` and `step` read, and so all that an export holds."""
-        parts = ("embedding/", "encoder/", "decoder/")
-        return {name: w for name, w in self.named_weights().items() if name.startswith(parts)}
+        weights = self.named_weights().items()
+        return {name: w for name, w in weights if name.startswith(self.translating_parts)}
 
     # Parts for the objectives.
+
+    def _memories(self, source: Tensor, context: Context) -> list[Memory]:
+        """What `decoder` attends to."""
+        return [self._encode(source, context)]
 
     def _encode(self, source: Tensor, context: Context) -> Memory:
         x = self.embedding.source(source, context)

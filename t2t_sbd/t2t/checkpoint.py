@@ -17,18 +17,16 @@ _NOT_WEIGHTS = re.compile(
 
 
 class OriginalCheckpoint:
-    """The newest checkpoint of a run folder. The folder may have been moved."""
+    """The checkpoint that t2t-decoder would take from a run folder, which may have been moved."""
 
     def __init__(self, folder: Path) -> None:
-        steps = {
-            int(match[1]): path.with_suffix("")
-            for path in folder.glob("*.index")
-            if (match := re.search(r"-(\d+)\.index$", path.name))
-        }
-        if not steps:
+        found = {path.with_suffix(""): _step(path.stem) for path in folder.glob("*.index")}
+        if not found:
             raise UserError(f"{folder} has no checkpoint, such as model.ckpt-1000.index.")
-        self.update = max(steps)
-        self.path = steps[self.update]
+        state = tf.train.get_checkpoint_state(str(folder))
+        named = folder / Path(state.model_checkpoint_path).name if state else folder
+        self.path = named if named in found else max(found, key=found.__getitem__)
+        self.update = found[self.path]
         try:
             reader = tf.train.load_checkpoint(str(self.path))
             names = sorted(reader.get_variable_to_shape_map())
@@ -76,6 +74,11 @@ def convert_weights(original: Arrays, hparams: HParams, space_id: int) -> Arrays
     if left:
         raise UserError(f"The checkpoint has {min(left)}, which no plain Transformer has.")
     return ours
+
+
+def _step(name: str) -> int:
+    number = name.rpartition("-")[2]
+    return int(number) if number.isdecimal() else 0
 
 
 def _modern_name(name: str) -> str:

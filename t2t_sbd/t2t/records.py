@@ -13,6 +13,7 @@ from t2t_sbd.data.problem import Pair
 from t2t_sbd.decoding.text import tidy
 from t2t_sbd.errors import UserError
 from t2t_sbd.t2t.subwords import SubwordVocabulary
+from t2t_sbd.tokens import EOS
 
 
 def open_records(folder: Path, problem: str) -> PreparedData | None:
@@ -43,11 +44,12 @@ def open_records(folder: Path, problem: str) -> PreparedData | None:
 
 def _vocabulary_file(folder: Path, problem: str) -> Path:
     """A problem may borrow another's vocabulary, and early releases had other names."""
-    found = list(folder.glob(f"vocab.{glob.escape(problem)}.*")) or list(folder.glob("vocab.*"))
+    patterns = [f"vocab.{glob.escape(problem)}.{end}" for end in ("subwords", "*")] + ["vocab.*"]
+    found = next(filter(None, (list(folder.glob(pattern)) for pattern in patterns)), [])
     if len(found) != 1:
         raise UserError(
-            f"{folder} has {len(found)} vocabularies that could be that of {problem}. "
-            f"Name the right one vocab.{problem}.subwords."
+            f"{folder} has {len(found)} vocabularies that could be that of {problem}. If one is "
+            f"for both languages, copy it to vocab.{problem}.subwords; separate ones do not work."
         )
     return found[0]
 
@@ -60,6 +62,11 @@ def _read(shards: Sequence[Path], vocab_size: int) -> Iterator[list[tf.RaggedTen
             sides = [tf.io.parse_example(batch, {k: v})[k] for k, v in features.items()]
             if not all(side.row_lengths().numpy().all() for side in sides):
                 raise UserError(f"{shards[0]} and its kin lack `inputs` or `targets`.")
+            if any(np.sum(side.values == EOS) != len(batch) for side in sides):
+                raise UserError(
+                    f"The records beside {shards[0]} do not hold one sentence each. "
+                    "Use the problem that is not _packed."
+                )
             if (largest := max(int(tf.reduce_max(side)) for side in sides)) >= vocab_size:
                 raise UserError(
                     f"The shards beside {shards[0]} use the id {largest}, but the vocabulary has "

@@ -5,14 +5,14 @@ import json
 import logging
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from t2t_sbd.errors import UserError
 from t2t_sbd.hyperparameters import SCHEDULE_FACTORS, HParams
 
 log = logging.getLogger(__name__)
 
-_NONE = (None, "", 0, {})
+_NONE: tuple[Any, ...] = (None, "", 0, {})
 
 # What the original's Transformer reads when it translates, and the values that we implement.
 _IMPLEMENTED: dict[str, tuple[Any, ...]] = {
@@ -89,7 +89,7 @@ def convert_hparams(original: dict[str, Any], attention_bias: bool = False) -> H
         log.info("Translation does not depend on %s, and fine-tuning will not use it.", dropped)
 
     values = {
-        field.name: type(field.default)(original[field.name])
+        field.name: cast(Any, type(field.default))(original[field.name])
         for field in dataclasses.fields(HParams)
         if original.get(field.name) is not None and field.name != "model"
     }
@@ -123,9 +123,11 @@ def _norm_position(original: dict[str, Any]) -> str:
 def _schedule(original: dict[str, Any]) -> dict[str, Any]:
     schedule = original.get("learning_rate_schedule", "legacy")
     factors = {factor.strip() for factor in schedule.split("*")}
-    if "legacy" not in factors and factors <= set(SCHEDULE_FACTORS):
+    # Another optimizer's rates, such as Adafactor's 0.01 from the first step, would wreck Adam.
+    adam = original.get("optimizer", "adam") in _TRAINING_ONLY["optimizer"]
+    if adam and "constant" in factors and factors <= set(SCHEDULE_FACTORS) - {"legacy"}:
         return {}
-    if factors == {"legacy"} and original.get("learning_rate_decay_scheme") == "noam":
+    if adam and factors == {"legacy"} and original.get("learning_rate_decay_scheme") == "noam":
         constant = 10 * original["learning_rate"]
         return {"learning_rate_schedule": "constant*legacy", "learning_rate_constant": constant}
     log.info("Fine-tuning will use transformer_base's learning rate, not %s.", schedule)

@@ -34,8 +34,9 @@ class SubwordVocabulary(Vocabulary):
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
         lines = content.decode("utf-8-sig", errors="replace").rstrip().split("\n")
-        # Only the quotes go: a piece may be a space or a tab.
-        self.pieces = [re.sub(r"(?s)^(['\"])(.*)\1$", r"\2", line.rstrip()) for line in lines]
+        # Only the quotes go: a piece may be a space or a tab. A newline, written as two lines with
+        # a quote each, is two empty pieces, as the original reads it.
+        self.pieces = [re.sub(r"(?s)^(['\"])(?:(.*)\1)?$", r"\2", line.rstrip()) for line in lines]
         self.ids = {piece: index for index, piece in enumerate(self.pieces) if piece}
         if self.pieces[:2] != ["<pad>_", "<EOS>_"] or not set("\\_u;0123456789") <= set(self.ids):
             raise UserError(

@@ -61,7 +61,7 @@ class GraphSubwords(tf.Module):
 def _split_keeping(text: tf.Tensor, pattern: str) -> tf.RaggedTensor:
     """Each string as its matches and what lies between them.
 
-    TF-Text's regex_split would lose all after a NUL. The byte FF, which UTF-8 lacks, marks the cuts.
+    TF-Text's regex_split would lose all after a NUL. The byte FF, never in UTF-8, marks cuts.
     """
     marked = tf.strings.regex_replace(text, pattern, b"\xff\\0\xff")
     parts = tf.strings.split(marked, b"\xff")

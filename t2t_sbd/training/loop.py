@@ -11,7 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 import tensorflow as tf
 
-from t2t_sbd.checkpoints import Info
+from t2t_sbd import atomic
+from t2t_sbd.checkpoints import Checkpoint, Info
 from t2t_sbd.data.batch import Batch, pad
 from t2t_sbd.data.batching import BatchStream, Position
 from t2t_sbd.errors import UserError
@@ -54,8 +55,7 @@ class Loop:
     validator: Validator | None
 
     def __post_init__(self) -> None:
-        regular = [c.info.update for c in self.run.checkpoints.numbered() if not c.info.interrupted]
-        self._evaluated = max([0, *(u for u in regular if u <= self.progress.update)])
+        self._evaluated = self.run.checkpoints.last_evaluated(self.progress.update)
         self._skipped = 0
         self._clock = time.monotonic()
 
@@ -69,6 +69,8 @@ class Loop:
         batches = self.stream.read(Position(progress.block, progress.batch))
         self._clock = time.monotonic()
         with noting_signals() as signals, contextlib.closing(Report(self.plan, progress)) as report:
+            if first % self.checkpoint_steps == 0 and self._evaluated != first:
+                self._checkpoint()  # it was saved, but the run died before its scores were
             while not self.end:
                 if self.request.profile and self.summaries:
                     self.summaries.trace(progress.update - first in _PROFILED)
@@ -78,7 +80,7 @@ class Loop:
                 (signal,) = self.replicas.sum_over_workers([len(signals)])
                 if signal:
                     if self._evaluated != progress.update:
-                        self._save(Info(progress.update, self._usable, interrupted=True))
+                        self._save()
                     log.info("Saved update %d. The same command goes on from it.", progress.update)
                     raise Interrupted(signals[0] if signals else 15)
 
@@ -126,7 +128,7 @@ class Loop:
         progress.update = update
         progress.block, progress.batch = positions[-1]
         progress.seconds += self.replicas.chiefs(now - self._clock)
-        progress.tokens_per_pass = self.updater.tokens_per_pass
+        progress.tokens_per_pass = self.updater.found_tokens_per_pass
         self._clock = now
         report.updated(results, count_tokens(batches), now - started)
         if update == 1 or update % self.request.log_steps == 0 or self.end:
@@ -143,22 +145,29 @@ class Loop:
             raise _diverged(update)
 
     def _checkpoint(self) -> None:
-        progress = self.progress
+        """Saves first: evaluation can take longer than a scheduler waits after SIGTERM."""
+        progress, saved = self.progress, self._save()
         info = Info(progress.update, self._usable)
-        if self.validator and self.summaries:
+        if saved and self.validator and self.summaries:
             with _writing(progress.update):
                 info = self._evaluate(info, self.validator, self.summaries)
+            if not math.isfinite(info.dev_loss or 0.0):
+                atomic.remove_folder(saved.folder)
+                raise _diverged(progress.update)
         bleu = self.replicas.chiefs(-1.0 if info.dev_bleu is None else info.dev_bleu)
         # Patience does not run while the translating decoder is not learning.
         if bleu > progress.best_bleu and not self._warming(progress.update):
             progress.best_bleu, progress.best_update = bleu, progress.update
         self._evaluated = progress.update
-        self._save(info)
+        if saved:
+            with _writing(progress.update):
+                saved.amend(dataclasses.replace(info, progress=dataclasses.asdict(progress)))
+                self.run.checkpoints.prune(self.request.keep_checkpoints)
 
     def _evaluate(self, info: Info, validator: Validator, summaries: Summaries) -> Info:
         update = info.update
         pieces = self.run.vocabulary.encode(validator.pairs[0])
-        pair = Batch(*(pad([[*ids[:_PICTURED_PIECES], EOS]]) for ids in pieces))
+        pair = Batch.unparsed(*(pad([[*ids[:_PICTURED_PIECES], EOS]]) for ids in pieces))
         summaries.attention(update, self.model, pair, self.model.schedule(update, self._warm_steps))
         if not info.usable:
             log.info("update %d: no dev scores while only the backward decoder learns", update)
@@ -170,17 +179,16 @@ class Loop:
         summaries.samples(update, ((*pair, translation) for pair, translation in shown))
         return dataclasses.replace(info, dev_loss=scores.loss, dev_bleu=scores.bleu)
 
-    def _save(self, info: Info) -> None:
+    def _save(self) -> Checkpoint | None:
         if not self.replicas.is_chief:
-            return
-        weights = get_weights(self.model)
-        sound = all(np.isfinite(array).all() for array in weights.values())
-        if not (sound and math.isfinite(info.dev_loss or 0.0)):
-            raise _diverged(info.update)
-        info = dataclasses.replace(info, progress=dataclasses.asdict(self.progress))
-        with _writing(info.update):
-            self.run.checkpoints.save(info, weights, self.updater.optimizer.get_state())
-            self.run.checkpoints.prune(self.request.keep_checkpoints)
+            return None
+        update, weights = self.progress.update, get_weights(self.model)
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            raise _diverged(update)
+        state = dataclasses.asdict(self.progress)
+        info = Info(update, self._usable, interrupted=True, progress=state)
+        with _writing(update):
+            return self.run.checkpoints.save(info, weights, self.updater.optimizer.get_state())
 
 
 def _diverged(update: int) -> UserError:

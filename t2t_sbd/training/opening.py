@@ -20,7 +20,7 @@ from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.run_folder import Record, RunFolder
 from t2t_sbd.training.optimizer import Optimizer
 from t2t_sbd.training.plan import Progress
-from t2t_sbd.training.request import Request
+from t2t_sbd.training.request import Request, stored_run
 
 log = logging.getLogger(__name__)
 
@@ -53,16 +53,11 @@ def claimed(run: RunFolder, request: Request | None = None) -> Iterator[None]:
         lock.release()
 
 
-def has_begun(run: RunFolder) -> bool:
-    """A folder with no checkpoint has nothing to lose, and starts afresh."""
-    return run.exists and bool(run.checkpoints.folders())
-
-
 def choose_hparams(run: RunFolder, request: Request) -> HParams:
     parent = RunFolder(request.warm_start_from) if request.warm_start_from else None
-    hparams = request.recipe.resolve(run if has_begun(run) else parent)
+    hparams = request.recipe.resolve(stored_run(run.path, request.warm_start_from))
     request.recipe.refuse_unused(hparams)
-    if has_begun(run):
+    if run.has_begun:
         if not run.record.data:
             raise UserError(f"{run.path} holds an imported model. {_START_ANEW.format(run.path)}")
         if differences := run.hparams.differences(hparams, architecture=True):
@@ -70,7 +65,13 @@ def choose_hparams(run: RunFolder, request: Request) -> HParams:
                 f"{run.path} holds another architecture: {'; '.join(differences)}. "
                 "Choose a new --output_dir."
             )
+        if parent and str(parent.path.resolve()) != run.record.parent:
+            raise UserError(
+                f"{run.path} did not start from {parent.path}. Choose a new --output_dir."
+            )
     elif parent:
+        # The parent's w was for its own corpus and length.
+        hparams = hparams.replace(sbd_warm_steps=request.recipe.changes.get("sbd_warm_steps", 0))
         same_model = hparams.replace(model=parent.hparams.model)
         if differences := parent.hparams.differences(same_model, architecture=True):
             raise UserError(
@@ -85,16 +86,15 @@ def choose_data(run: RunFolder, request: Request, hparams: HParams) -> PreparedD
     vocabulary: Vocabulary | int | None = request.vocab_size
     if request.warm_start_from and request.vocab_size:
         raise UserError("--warm_start_from keeps that run's vocabulary. Drop --vocab_size.")
-    if has_begun(run) and not request.vocab_size:
+    if run.has_begun and not request.vocab_size:
         vocabulary = run.vocabulary
     elif request.warm_start_from:
         vocabulary = RunFolder(request.warm_start_from).vocabulary
-    data = request.store.get(request.origin, vocabulary, hparams.max_length)
-    if batches := _eval_steps(run, request):
-        lengths = (1 + max(map(len, data.vocabulary.encode(pair))) for pair in data.dev)
-        count = sum(n <= batches * hparams.batch_size for n in itertools.accumulate(lengths))
-        data = dataclasses.replace(data, dev=data.dev[: max(1, count)])
-    if not has_begun(run):
+    used_before = run.record.data["folder"] if run.has_begun else ""
+    data = request.store.get(request.origin, vocabulary, hparams.max_length, used_before)
+    if request.eval_steps:
+        data = dataclasses.replace(data, dev=data.dev[: _dev_size(run, request, hparams, data)])
+    if not run.has_begun:
         return data
     remedy = _START_ANEW.format(run.path)
     if data.vocabulary.digest != run.vocabulary.digest:
@@ -112,17 +112,22 @@ def choose_data(run: RunFolder, request: Request, hparams: HParams) -> PreparedD
     return data
 
 
-def _eval_steps(run: RunFolder, request: Request) -> int | None:
-    return request.eval_steps or (run.record.data["eval_steps"] if has_begun(run) else None)
+def _dev_size(run: RunFolder, request: Request, hparams: HParams, data: PreparedData) -> int:
+    """The pairs that fill --eval_steps batches. A run keeps its own, if its batches change."""
+    if run.has_begun and request.eval_steps == run.record.flags["eval_steps"]:
+        return len(run.dev)
+    room = (request.eval_steps or 0) * hparams.batch_size
+    lengths = (1 + max(map(len, data.vocabulary.encode(pair))) for pair in data.dev)
+    return max(1, sum(tokens <= room for tokens in itertools.accumulate(lengths)))
 
 
 def record(run: RunFolder, request: Request, hparams: HParams, data: PreparedData) -> None:
     """Writes what makes the folder stand alone."""
-    if has_begun(run):
+    if run.has_begun:
         for difference in run.hparams.differences(hparams, architecture=False):
             log.info("Changed: %s.", difference)
     parent = RunFolder(request.warm_start_from) if request.warm_start_from else None
-    earlier = run.record if has_begun(run) else parent.record if parent else Record()
+    earlier = run.record if run.has_begun else parent.record if parent else Record()
     references = [target for _, target in data.dev]
     new = Record(
         hparams_set=request.recipe.set_name or earlier.hparams_set,
@@ -131,8 +136,10 @@ def record(run: RunFolder, request: Request, hparams: HParams, data: PreparedDat
             "data_dir": str(request.store.folder.absolute()),
             "digest": data.digest,
             "swapped": data.swapped,
-            "eval_steps": _eval_steps(run, request),
+            "folder": data.folder.name,
         },
+        flags=request.lasting_flags(),
+        parent=earlier.parent if run.has_begun else str(parent.path.resolve()) if parent else "",
         bleu={
             "tokenize": data.bleu_tokenize or default_tokenizer(references),
             "lowercase": data.bleu_lowercase,
@@ -172,7 +179,7 @@ def inherit(parent: RunFolder, model: Transformer, progress: Progress) -> None:
     weights = model.named_weights()
     for name in weights.keys() & arrays.keys():
         weights[name].assign(arrays[name])
-    translating = model.translation_weights().keys()
-    if translating <= arrays.keys():
-        progress.inherited = sorted(translating)
+    # Unless they translate as they did in the parent, there is nothing to protect by freezing.
+    if registry.models[parent.hparams.model].translating_parts == model.translating_parts:
+        progress.inherited = sorted(model.translation_weights())
     log.info("Starting from %s of %s.", checkpoint, parent.path)

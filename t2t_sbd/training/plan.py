@@ -27,6 +27,7 @@ class Progress:
     best_bleu: float = -1.0
     best_update: int = 0
     tokens_per_pass: int = 0
+    """What the device was found to hold, if it ever ran out of memory."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,7 +33,11 @@ class Replicas:
         elif (cpu_replicas or 1) > 1:
             raise UserError("Under TF_CONFIG a CPU worker is one replica. Drop --cpu_replicas.")
         else:
-            self.strategy = tf.distribute.MultiWorkerMirroredStrategy()
+            kinds = tf.distribute.experimental.CommunicationImplementation
+            options = tf.distribute.experimental.CommunicationOptions(
+                implementation=kinds.NCCL if self._gpus else kinds.RING
+            )
+            self.strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
             self.is_chief = self.strategy.extended.should_checkpoint
         self._sum = tf.function(self._sum_over_replicas, autograph=False)
 

@@ -1,7 +1,6 @@
 """What the user asked the trainer for, and the hyperparameters that follow from it."""
 
 import dataclasses
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.run_folder import RunFolder
 from t2t_sbd.settings import split_items
 
-log = logging.getLogger(__name__)
+DEFAULT_KEEP_CHECKPOINTS = 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +75,29 @@ class Request:
     checkpoint_steps: int | None = None
     eval_steps: int | None = None
     log_steps: int = 100
-    keep_checkpoints: int = 20
+    keep_checkpoint_max: int | None = None
     patience: int | None = None
     warm_start_from: Path | None = None
     profile: bool = False
+
+    @property
+    def keep_checkpoints(self) -> int:
+        return self.keep_checkpoint_max or DEFAULT_KEEP_CHECKPOINTS
+
+    def lasting_flags(self) -> dict[str, Any]:
+        """Those that a run remembers, so that --output_dir alone resumes it as it was."""
+        names = ("train_steps", "train_minutes", "checkpoint_steps", "patience")
+        return {name: getattr(self, name) for name in (*names, "keep_checkpoint_max", "eval_steps")}
+
+    def resuming(self, remembered: dict[str, Any]) -> "Request":
+        """With what it does not give taken from the run. A new limit replaces both old ones."""
+        if self.train_steps or self.train_minutes:
+            remembered = remembered | {"train_steps": None, "train_minutes": None}
+        absent = {name: value for name, value in remembered.items() if getattr(self, name) is None}
+        return dataclasses.replace(self, **absent)
+
+
+def stored_run(output_dir: Path, warm_start_from: Path | None) -> RunFolder | None:
+    """The run whose hparams hold unless the flags change them."""
+    run = RunFolder(output_dir)
+    return run if run.has_begun else RunFolder(warm_start_from) if warm_start_from else None

@@ -21,11 +21,12 @@ _PICTURE_HEIGHT = 160
 
 
 class Summaries:
-    """Writes events from `update` + 1 on. Later ones, left by a killed run, are removed."""
+    """Later events than `update` and `evaluated`, left by a killed run, are removed first."""
 
-    def __init__(self, folder: Path, update: int) -> None:
-        for events in [*folder.glob("events.out.tfevents.*"), *folder.glob("eval/events.out.*")]:
-            _rewind(events, update)
+    def __init__(self, folder: Path, update: int, evaluated: int) -> None:
+        for place, last in [(folder, update), (folder / "eval", evaluated)]:
+            for events in place.glob("events.out.tfevents.*"):
+                _rewind(events, last)
         self._folder = folder
         self._tracing = False
         self._train = tf.summary.create_file_writer(str(folder))

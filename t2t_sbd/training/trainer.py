@@ -31,6 +31,9 @@ def train(request: Request) -> None:
     """Starts the requested run or resumes it, and takes it to its end."""
     run = RunFolder(request.output_dir)
     hparams = opening.choose_hparams(run, request)
+    resuming = run.has_begun
+    if resuming:
+        request = request.resuming(run.record.flags)
     replicas = Replicas(request.worker_gpu, request.cpu_replicas)
     log.info("Prepared data is kept in %s, and the run in %s.", request.store.folder, run.path)
     with contextlib.ExitStack() as stack:
@@ -38,7 +41,8 @@ def train(request: Request) -> None:
         if replicas.is_chief:
             stack.enter_context(opening.claimed(run, request))
             data = opening.choose_data(run, request, hparams)
-            opening.record(run, request, hparams, data)
+            if not resuming:
+                opening.record(run, request, hparams, data)
         replicas.sum_over_workers([0])  # the others wait for the chief's files
         if not replicas.is_chief:
             data = opening.choose_data(run, request, hparams)
@@ -46,12 +50,10 @@ def train(request: Request) -> None:
         if loop.summaries:
             stack.callback(loop.summaries.close)
         if loop.end:
-            log.info(
-                "This run is finished: %s. To go on, give a larger --train_steps or "
-                "--train_minutes; both count from the start of the run.",
-                loop.end,
-            )
+            _announce_finished(loop)
         else:
+            if resuming and replicas.is_chief:  # not before: a refused command changes nothing
+                opening.record(run, request, hparams, data)
             _announce(loop)
             loop.train()
             log.info("Training is over: %s.", loop.end)
@@ -68,12 +70,12 @@ def _assemble(
         model = build_model(hparams, data.vocabulary.size)
     updater = Updater(model, replicas)
     progress = Progress(seed)
-    if opening.has_begun(run):
+    if run.has_begun:
         progress = Progress(**opening.restore(run, model, updater.optimizer).info.progress)
         if request.random_seed not in (None, progress.seed):
             raise UserError(f"{run.path} has --random_seed={progress.seed}. Choose a new folder.")
-        if not hparams.tokens_per_pass and replicas.on_gpu:  # what it was found to hold
-            updater.tokens_per_pass = min(updater.tokens_per_pass, progress.tokens_per_pass)
+        if progress.tokens_per_pass and not hparams.tokens_per_pass:
+            updater.limit_passes(min(updater.tokens_per_pass, progress.tokens_per_pass))
     elif request.warm_start_from:
         opening.inherit(RunFolder(request.warm_start_from), model, progress)
     if replicas.chiefs(progress.update) != progress.update:
@@ -96,11 +98,28 @@ def _assemble(
     summaries = validator = None
     if replicas.is_chief:
         opening.set_aside_after(run, progress.update)
-        summaries, validator = Summaries(run.path, progress.update), Validator(model, run)
+        evaluated = run.checkpoints.last_evaluated(progress.update)
+        summaries, validator = (
+            Summaries(run.path, progress.update, evaluated),
+            Validator(model, run),
+        )
         if not progress.update:
             summaries.hparams(hparams)
     parts = (updater, stream, plan, progress, checkpoint_steps, summaries, validator)
     return Loop(request, run, model, replicas, *parts)
+
+
+def _announce_finished(loop: Loop) -> None:
+    if changes := loop.run.hparams.differences(loop.model.hparams, architecture=False):
+        raise UserError(
+            f"{loop.run.path} is finished, with other settings: {'; '.join(changes)}. "
+            "Choose a new --output_dir, or go on with a larger --train_steps."
+        )
+    log.info(
+        "This run is finished: %s. To go on, give a larger --train_steps or --train_minutes; "
+        "both count from the start of the run.",
+        loop.end,
+    )
 
 
 def _announce(loop: Loop) -> None:
@@ -126,3 +145,5 @@ def _announce(loop: Loop) -> None:
     if model.has_warm_start and progress.update < (progress.warm_steps or math.inf):
         until = progress.warm_steps or f"{plan.warm_steps}, or for a tenth of the time"
         log.info("Only the backward decoder learns until update %s (sbd_warm_steps).", until)
+        if (progress.warm_steps or 0) >= plan.updates:
+            log.warning("That is the whole run: the decoder that translates will learn nothing.")

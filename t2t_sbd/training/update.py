@@ -45,6 +45,7 @@ class Updater:
             if replicas.on_gpu
             else passes.cpu_tokens_per_pass(hparams, max(LANES, replicas.count // replicas.workers))
         )
+        self.found_tokens_per_pass = 0
         self._lanes = LANES if replicas.count == 1 and not replicas.on_gpu else 1
         self._threads = ThreadPoolExecutor(self._lanes)
         self._model = model
@@ -92,8 +93,11 @@ class Updater:
                         f"Update {key[1]} ran out of memory at {self.tokens_per_pass} tokens a "
                         "pass. Lower tokens_per_pass in --hparams, or choose a smaller model."
                     ) from None
-                self.tokens_per_pass //= 2
-                log.info("Out of memory; going on with passes of %d tokens.", self.tokens_per_pass)
+                self.limit_passes(self.tokens_per_pass // 2)
+
+    def limit_passes(self, tokens: int) -> None:
+        self.tokens_per_pass = self.found_tokens_per_pass = tokens
+        log.info("Memory was short, so passes have %d tokens (tokens_per_pass).", tokens)
 
     def _sum_passes(
         self,
