@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import unicodedata
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -62,6 +63,7 @@ SAVINGS = {
     "bom": lambda name, text: (name, "\ufeff" + text),
     "crlf": lambda name, text: (name, text.replace("\n", "\r\n")),
     "no last newline": lambda name, text: (name, text.removesuffix("\n")),
+    "decomposed": lambda name, text: (name, unicodedata.normalize("NFD", text)),
     "gzip": lambda name, text: (f"{name}.gz", text),
 }
 
@@ -110,6 +112,7 @@ def test_tmx_languages_and_inline_codes():
         ("a.tsv", b"a\tb\nM\xe4dchen\tc\n", "a.tsv, line 2, is not UTF-8"),
         ("a.tsv", "a\tb\n".encode("utf-16"), "line 1, is not UTF-8"),
         ("a.tsv", "a\tb\na\tb\tc\n", "line 2, has 3 tab-separated columns"),
+        ("a.tsv", "a\tb\rc\td\r", "CR alone"),
         ("a.csv", "a,b\n", "line 1, has 1 tab-separated"),
         ("a.jsonl", '{"source": "a", "target": "b"}\n{"source": "a"}\n', "line 2"),
         ("a.jsonl", '{"source": 1, "target": "b"}\n', "line 1"),

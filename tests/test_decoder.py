@@ -138,3 +138,8 @@ def test_writing_to_an_open_log_keeps_it():
     with log.open("ab") as stream:
         subprocess.run([sys.executable, "-c", script], stdout=stream, check=True)
     assert log.read_text() == "earlier\nnew"
+
+
+def test_a_separate_accent_is_the_same_text(translator):
+    composed, decomposed = translator.search(["The m\xe4n sees.", "The ma\u0308n sees."])
+    assert composed[0] == decomposed[0]._replace(score=pytest.approx(decomposed[0].score))

@@ -24,12 +24,19 @@ from t2t_sbd.export.client import connect
 TEXTS = [
     *[source for source, _ in GENERATED.test_pairs(None)][:35],
     *list(read_lines(UNTIED / "val.en"))[:5],
-    *["", " \u3000", "\xa0The dog_sees 我的\\猫 😀. ", "</s>"],
+    *[
+        "",
+        " \u3000",
+        "\xa0The dog_sees 我的\\猫 😀. ",
+        "</s>",
+        "The ma\u0308n sees\0 ２ cafe\u0301s.",
+    ],
 ]
 KINDS = ["bpe", "subwords"]
 
 # Every op of ours beyond TensorFlow's core is in a TF-Text library that the stock server links.
 TEXT_OPS = {
+    "NormalizeUTF8",
     "SentencepieceOp",
     "SentencepieceTokenizeOp",
     "SentencepieceDetokenizeOp",
@@ -171,7 +178,7 @@ def test_the_c_api_with_xla_disabled(exports):
         ["g++", *source, "-o", "loader", *link, *tf.sysconfig.get_link_flags()], check=True
     )
     ops = Path(tensorflow_text.__file__).parent / "python/ops"
-    names = ["sentencepiece_tokenizer", "wordpiece_tokenizer"]
+    names = ["normalize_ops", "sentencepiece_tokenizer", "wordpiece_tokenizer"]
     for export in exports.values():
         signature = export.meta.signature_def["serving_default"]
         tensors = [signature.inputs["text"].name, signature.outputs["translation"].name]

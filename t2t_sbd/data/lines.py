@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import itertools
+import unicodedata
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,12 +17,20 @@ def open_bytes(path: Path) -> Any:
     return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
+def compose(text: str) -> str:
+    """Unicode's NFC: an accent typed or saved as a separate mark, as on a Mac, is the same text."""
+    return unicodedata.normalize("NFC", text)
+
+
 def decode_line(line: bytes, name: object, number: int) -> str:
     """One line's text, without its byte-order mark and line end."""
     try:
-        return line.decode("utf-8-sig").rstrip("\r\n")
+        text = line.decode("utf-8-sig").rstrip("\r\n")
     except UnicodeDecodeError:
         raise UserError(f"{name}, line {number}, is not UTF-8. Save the file as UTF-8.") from None
+    if number == 1 and "\r" in text and not line.endswith(b"\n"):
+        raise UserError(f"{name} ends its lines with CR alone. Save it with LF or CRLF.")
+    return compose(text)
 
 
 @contextlib.contextmanager

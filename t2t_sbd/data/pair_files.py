@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from t2t_sbd.data.lines import gzip_errors, open_bytes, read_lines
+from t2t_sbd.data.lines import compose, gzip_errors, open_bytes, read_lines
 from t2t_sbd.data.problem import Pair
 from t2t_sbd.data.sentence_files import extension
 from t2t_sbd.errors import UserError
@@ -99,7 +99,7 @@ def _tmx_units(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
 
 def _text(element: ElementTree.Element) -> str:
     inner = (("" if _tag(e) in _TMX_CODES else _text(e)) + (e.tail or "") for e in element)
-    return (element.text or "") + "".join(inner)
+    return compose((element.text or "") + "".join(inner))
 
 
 def _tag(element: ElementTree.Element) -> str:

@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from t2t_sbd.data import parses
 from t2t_sbd.data.bpe import learn_bpe
+from t2t_sbd.data.lines import compose
 from t2t_sbd.data.prepared import write_split
 from t2t_sbd.data.problem import Pair, Problem
 from t2t_sbd.data.shards import write_shards
@@ -158,15 +159,15 @@ class Preparation:
 
     def _nothing_left(self) -> UserError:
         return UserError(
-            f"The corpus has no pair to train on ({self._reasons() or 'it is empty'}). "
-            "It needs one sentence a line, and lines that end in LF or CRLF."
+            f"The corpus has no pair to train on ({self._reasons() or 'it is empty'})."
         )
 
 
 def _clean(pair: Pair) -> Pair:
     if not (isinstance(pair, tuple | list) and [type(side) for side in pair] == [str, str]):
         raise UserError(f"A Problem must yield (source, target) strings, not {pair!r:.80}.")
-    return pair[0].strip().replace("\n", " "), pair[1].strip().replace("\n", " ")
+    source, target = (compose(side.strip().replace("\n", " ")) for side in pair)
+    return source, target
 
 
 def _clean_split(pairs: Iterable[Pair]) -> list[Pair]:
@@ -179,8 +180,7 @@ def _hold_out(sample: list[Pair], count: int) -> list[Pair]:
     by_source = {pair[0]: pair for pair in reversed(sample)}
     if len(by_source) < 2:
         raise UserError(
-            f"The corpus has one source sentence ({count} pairs), too few to hold out a dev set. "
-            "It needs one sentence a line, and lines that end in LF or CRLF."
+            f"The corpus has one source sentence ({count} pairs), too few to hold out a dev set."
         )
     chosen = sorted(by_source, key=lambda source: hashlib.sha256(source.encode()).digest())
     return [by_source[s] for s in chosen[: max(1, min(_MOST_HELD_OUT, len(by_source) // 20))]]

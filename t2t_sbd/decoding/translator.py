@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from t2t_sbd.data.batch import pad
+from t2t_sbd.data.lines import compose
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.results import PairScore, Translation, join_parts
@@ -150,7 +151,7 @@ def _checked(texts: Iterable[str], name: str) -> list[str]:
     texts = list(texts)
     for index, text in enumerate(texts):
         check_text(text, f"{name}[{index}]")
-    return [text.strip() for text in texts]
+    return [compose(text.strip()) for text in texts]
 
 
 def _batches(lengths: Sequence[int], rows: int, tokens: int) -> Iterator[list[int]]:

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import tensorflow as tf
+import tensorflow_text
 
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.options import DecodeOptions
@@ -97,6 +98,7 @@ class TextServable(Servable):
     def serve(self, strings: tf.Tensor) -> dict[str, tf.Tensor]:
         most_bytes = BYTES_PER_PIECE * self._options.max_input_size
         text = _strip(_valid_utf8(tf.strings.substr(strings, 0, most_bytes)))
+        text = tensorflow_text.normalize_utf8(text, "NFC")
         found, cut = self._search_rows(self.tokenizer.tokenize(text), tf.strings.length(text) > 0)
         ids = tf.RaggedTensor.from_tensor(found.ids[:, 0], tf.cast(found.lengths[:, 0], tf.int64))
         translation = _valid_utf8(self.tokenizer.detokenize(ids))

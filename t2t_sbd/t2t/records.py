@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from t2t_sbd.data.lines import compose
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.data.problem import Pair
 from t2t_sbd.decoding.text import tidy
@@ -36,7 +37,10 @@ def open_records(folder: Path, problem: str) -> PreparedData | None:
         raise UserError(f"The shards {problem}-train-* in {folder} are empty.")
     pairs: list[Pair] = []
     for sides in _read(dev, vocabulary.size):
-        source, target = (map(tidy, vocabulary.decode(side[:, :-1].to_list())) for side in sides)
+        source, target = (
+            [compose(tidy(text)) for text in vocabulary.decode(side[:, :-1].to_list())]
+            for side in sides
+        )
         pairs += zip(source, target, strict=True)
     counts = np.bincount(np.concatenate(lengths)).tolist()
     return PreparedData(folder, train, vocabulary, counts, digest.hexdigest(), pairs)
