@@ -11,6 +11,7 @@ import pytest
 from tiny import GENERATED, ROOT, write_text
 
 from t2t_sbd import Translator, UserError
+from t2t_sbd.data.bpe import learn_bpe
 from t2t_sbd.decoding.streaming import read_chunks
 from t2t_sbd.decoding.text import split_to_fit, tidy
 
@@ -143,3 +144,10 @@ def test_writing_to_an_open_log_keeps_it():
 def test_a_separate_accent_is_the_same_text(translator):
     composed, decomposed = translator.search(["The m\xe4n sees.", "The ma\u0308n sees."])
     assert composed[0] == decomposed[0]._replace(score=pytest.approx(decomposed[0].score))
+
+
+def test_a_space_that_the_model_never_met_is_a_plain_one(translator):
+    odd = [SOURCES[0].replace(" ", space) for space in "\xa0\t\u202f\u3000"]
+    assert translator.translate(odd) == translator.translate(SOURCES[:1]) * 4
+    french = learn_bpe(["Bonjour\xa0! Ça va\xa0?"], 300, 0)
+    assert "\xa0" not in french.strange_spaces and "\t" in french.strange_spaces

@@ -27,7 +27,7 @@ TEXTS = [
     *[
         "",
         " \u3000",
-        "\xa0The dog_sees 我的\\猫 😀. ",
+        "\xa0The\xa0dog_sees\t我的\\猫 😀. ",
         "</s>",
         "The ma\u0308n sees\0 ２ cafe\u0301s.",
     ],

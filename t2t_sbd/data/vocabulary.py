@@ -9,6 +9,9 @@ from typing import Any, ClassVar
 
 from t2t_sbd.errors import UserError
 
+SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
+"""All that str.strip removes."""
+
 
 class Vocabulary(abc.ABC):
     """Turns text into ids and back. Ids 0 and 1 are PAD and EOS, which `encode` never gives."""
@@ -49,6 +52,12 @@ class Vocabulary(abc.ABC):
     def blank(self) -> list[bool]:
         """For each id, whether it shows nothing to a reader."""
         return [not text.strip() for text in self.decode([[i] for i in range(self.size)])]
+
+    @functools.cached_property
+    def strange_spaces(self) -> str:
+        """Those with no piece, such as a no-break space. A source reads them as plain ones."""
+        known = set("".join(self.pieces)) | {" "}
+        return "".join(space for space in SPACES if space not in known)
 
     def save(self, folder: Path) -> None:
         (folder / self.FILE_NAME).write_bytes(self.content)

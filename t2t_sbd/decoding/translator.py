@@ -79,7 +79,7 @@ class Translator:
         self, texts: Iterable[str], prefixes: Iterable[str] | None = None
     ) -> list[list[Translation]]:
         """Each text's best translation with its score; under `return_beams`, all, best first."""
-        parts = [self._parts(text) for text in _checked(texts, "texts")]
+        parts = [self._parts(text) for text in self._sources(texts, "texts")]
         starts = [""] * len(parts) if prefixes is None else _checked(prefixes, "prefixes")
         if len(starts) != len(parts):
             raise UserError(f"There are {len(parts)} texts but {len(starts)} prefixes.")
@@ -93,7 +93,7 @@ class Translator:
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[PairScore]:
         """How likely the model finds each given translation."""
-        sides = [_checked(sources, "sources"), _checked(targets, "targets")]
+        sides = [self._sources(sources, "sources"), _checked(targets, "targets")]
         if len(sides[0]) != len(sides[1]):
             raise UserError(f"There are {len(sides[0])} sources but {len(sides[1])} targets.")
         source, target = ([[*ids, EOS] for ids in self.vocabulary.encode(s)] for s in sides)
@@ -111,6 +111,10 @@ class Translator:
                 score = float(value) / self.options.length_penalty(tokens)
                 scores[row] = PairScore(float(value), tokens, score)
         return [scores[row] for row in range(len(lengths))]
+
+    def _sources(self, texts: Iterable[str], name: str) -> list[str]:
+        plain = dict.fromkeys(map(ord, self.vocabulary.strange_spaces), " ")
+        return [text.translate(plain) for text in _checked(texts, name)]
 
     def _parts(self, text: str) -> list[str]:
         """The sources to search for one text: none if it is blank, several if it is over-long."""

@@ -1,12 +1,11 @@
 """What an export computes: text to text, or tensor2tensor's ids to ids."""
 
-import sys
 from typing import Any
 
 import tensorflow as tf
 import tensorflow_text
 
-from t2t_sbd.data.vocabulary import Vocabulary
+from t2t_sbd.data.vocabulary import SPACES, Vocabulary
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.search import Hypotheses, Search
 from t2t_sbd.decoding.text import LINE_BREAKS
@@ -99,6 +98,7 @@ class TextServable(Servable):
         most_bytes = BYTES_PER_PIECE * self._options.max_input_size
         text = _strip(_valid_utf8(tf.strings.substr(strings, 0, most_bytes)))
         text = tensorflow_text.normalize_utf8(text, "NFC")
+        text = tf.strings.regex_replace(text, _any_of(self._vocabulary.strange_spaces), " ")
         found, cut = self._search_rows(self.tokenizer.tokenize(text), tf.strings.length(text) > 0)
         ids = tf.RaggedTensor.from_tensor(found.ids[:, 0], tf.cast(found.lengths[:, 0], tf.int64))
         translation = _valid_utf8(self.tokenizer.detokenize(ids))
@@ -161,7 +161,7 @@ def _valid_utf8(text: tf.Tensor) -> tf.Tensor:
 
 def _strip(text: tf.Tensor) -> tf.Tensor:
     """As Python's str.strip, which the decoder uses; a leading byte-order mark goes too."""
-    space = _any_of("".join(filter(str.isspace, map(chr, range(sys.maxunicode + 1)))))
+    space = _any_of(SPACES)
     return tf.strings.regex_replace(text, rf"^\x{{feff}}?{space}*|{space}+$", "")
 
 
