@@ -150,10 +150,11 @@ def test_a_version_appears_whole_and_after_the_last(command, untied_run, monkeyp
     assert (seen, outcome.out) == (["99999999999"], "export/100000000000\n")
 
 
-def test_decoder_tries_an_export(command, exports):
+def test_decoder_tries_an_export(command, exports, capfd):
     export = exports["bpe"]
     flags = {"saved_model": export.folder.parent, "decode_from_file": write_text("in", TEXTS)}
     assert command("decoder", **flags, check=True).out.splitlines() == export.expected
+    assert capfd.readouterr().err == ""
     command("decoder", **flags, decode_hparams="beam_size=1").refused("exporter")
 
 

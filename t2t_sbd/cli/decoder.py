@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from t2t_sbd.cli import run_flags, streams
 from t2t_sbd.cli.command import Flags, execute, log
-from t2t_sbd.cli.quiet import import_tensorflow
+from t2t_sbd.cli.quiet import import_tensorflow, muted
 from t2t_sbd.data.lines import aligned, read_lines
 from t2t_sbd.data.pair_files import read_tsv
 from t2t_sbd.decoding.options import DecodeOptions
@@ -68,7 +68,8 @@ def _load(flags: Flags, changes: dict[str, Any]) -> Any:
     if flags.saved_model:
         from t2t_sbd.export.saved_model import SavedTranslator
 
-        return SavedTranslator(flags.saved_model)
+        with muted():  # TF-Text's SentencePiece has a log of its own
+            return SavedTranslator(flags.saved_model)
     from t2t_sbd.decoding.translator import Translator
 
     partners = {"ensemble": flags.ensemble, "rerank_with": flags.rerank_with}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from t2t_sbd.cli import run_flags
 from t2t_sbd.cli.command import Flags, execute
-from t2t_sbd.cli.quiet import import_tensorflow
+from t2t_sbd.cli.quiet import import_tensorflow, muted
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.errors import UserError
 from t2t_sbd.run_folder import RunFolder
@@ -51,8 +51,10 @@ def _saved_model(flags: Flags, folder: RunFolder) -> Path:
     from t2t_sbd.models.loading import load_model
 
     kind = TextServable if flags.signature == "text" else OriginalServable
-    servable = kind(load_model(folder, flags.checkpoint_path), folder.vocabulary, options)
-    return export_saved_model(servable, flags.export_dir or folder.path / "export")
+    model = load_model(folder, flags.checkpoint_path)
+    with muted():  # TF-Text's SentencePiece has a log of its own
+        servable = kind(model, folder.vocabulary, options)
+        return export_saved_model(servable, flags.export_dir or folder.path / "export")
 
 
 def _ctranslate2(flags: Flags, folder: RunFolder) -> Path:

@@ -1,10 +1,12 @@
 """Starting TensorFlow for a command: with our thread settings, and without its noise."""
 
+import contextlib
 import gc
 import importlib
 import logging
 import os
 import sys
+from collections.abc import Iterator
 from typing import Literal
 
 from t2t_sbd.lanes import share_cores
@@ -25,17 +27,24 @@ def import_tensorflow(gpu: Literal["none", "shared", "whole"] = "shared") -> Non
     share_cores()
     if "tensorflow" in sys.modules or os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
-    # Its libraries write to descriptor 2 while they load, before they read that variable.
-    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    os.dup2(nowhere, 2)
-    gc.disable()  # the import makes a million objects that all stay, and need never be scanned
-    try:
+    gc.disable()  # the import makes a great many objects that all stay, and need never be scanned
+    with muted():  # its libraries write while they load, before they read that variable
         importlib.import_module("tensorflow").config.list_physical_devices()
+    gc.freeze()
+    gc.enable()
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Discards what native code writes to standard error, unless the user asked for its log."""
+    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
+        os.dup2(nowhere, 2)
+    try:
+        yield
     finally:
-        gc.freeze()
-        gc.enable()
         os.dup2(saved, 2)
         os.close(saved)
         os.close(nowhere)
-    for name in ("tensorflow", "absl"):
-        logging.getLogger(name).setLevel(logging.ERROR)
