@@ -59,16 +59,16 @@ class Checkpoint:
     def amend(self, info: Info) -> None:
         atomic.write_json(self.folder / "info.json", dataclasses.asdict(info))
 
-    def weights(self, names: Iterable[str] | None = None) -> Arrays:
-        return self._read("weights.npz", names)
+    def weights(self) -> Arrays:
+        return self._read("weights.npz")
 
     def optimizer(self) -> Arrays:
-        return self._read("optimizer.npz", None)
+        return self._read("optimizer.npz")
 
-    def _read(self, file: str, names: Iterable[str] | None) -> Arrays:
+    def _read(self, file: str) -> Arrays:
         try:  # The archive has a CRC-32 for each array.
             with (self.folder / file).open("rb") as stream, np.load(stream) as archive:
-                return {name: archive[name] for name in (archive if names is None else names)}
+                return {name: archive[name] for name in archive}
         except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, KeyError) as error:
             raise DamagedCheckpoint(self.folder, f"{file}: {error}") from None
 

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import json
 import logging
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -112,20 +111,18 @@ class RunFolder:
             write_split(draft.parent, "dev", dev)
             (draft.parent / "dev.target").rename(target_draft)
 
-    def choose(
-        self, checkpoint_path: str | Path | None = None, names: Iterable[str] | None = None
-    ) -> tuple[Checkpoint, Arrays]:
+    def choose(self, checkpoint_path: str | Path | None = None) -> tuple[Checkpoint, Arrays]:
         """The given checkpoint or, by default, the best on dev that is whole; and its weights."""
         if checkpoint_path is not None:
             checkpoint = self._named(Path(checkpoint_path))
-            return checkpoint, checkpoint.weights(names)
+            return checkpoint, checkpoint.weights()
         *better, worst = self.checkpoints.ranked()
         for checkpoint in better:
             try:
-                return checkpoint, checkpoint.weights(names)
+                return checkpoint, checkpoint.weights()
             except DamagedCheckpoint as error:
                 log.warning("%s Falling back to the next best.", error)
-        return worst, worst.weights(names)
+        return worst, worst.weights()
 
     def _named(self, path: Path) -> Checkpoint:
         folder = path if path.is_dir() else self.checkpoints.folder / path

@@ -13,7 +13,6 @@ from t2t_sbd.data.lines import aligned, read_lines
 from t2t_sbd.data.pair_files import read_tsv
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.streaming import Line
-from t2t_sbd.decoding.text import too_long
 from t2t_sbd.errors import UserError
 from t2t_sbd.run_folder import RunFolder
 
@@ -91,13 +90,9 @@ def _translate(translator: Any, options: DecodeOptions, chunks: Any, writer: IO[
     for chunk, more in chunks:
         found = translator.search([line.text or "" for line in chunk], *more)
         for line, beams in zip(chunk, found, strict=True):
-            if line.text is None:
-                log.error("Error: %s It is left blank.", too_long(f"Line {line.number}"))
-                status = 1
             if beams[0].parts > 1:
                 log.warning("Line %d is long: translated in %d parts.", line.number, beams[0].parts)
-            if beams[0].truncated:
-                log.warning("Line %d: it or its translation was cut at a limit.", line.number)
+            status |= streams.report_limits(line, beams[0].truncated)
             shown = _format(beams, options) if (line.text or "").strip() else ""
             writer.write(f"{shown}\n".encode())
         writer.flush()

@@ -11,7 +11,7 @@ from t2t_sbd.cli import streams
 from t2t_sbd.cli.command import Flags, execute, log
 from t2t_sbd.cli.quiet import import_tensorflow
 from t2t_sbd.decoding.streaming import Line
-from t2t_sbd.decoding.text import check_text, too_long
+from t2t_sbd.decoding.text import check_text
 from t2t_sbd.export.client import connect
 
 _LINES_A_REQUEST = 32
@@ -35,11 +35,7 @@ def run(flags: Flags) -> int:
     for lines in _requests(flags.inputs_once):
         replies = client.translate([line.text or "" for line in lines])
         for line, reply in zip(lines, replies, strict=True):
-            if line.text is None:
-                log.error("Error: %s It is left blank.", too_long(f"Line {line.number}"))
-                status = 1
-            if reply.truncated:
-                log.warning("Line %d: it or its translation was cut at a limit.", line.number)
+            status |= streams.report_limits(line, reply.truncated)
             sys.stdout.buffer.write(f"{reply.translation}\n".encode())
         sys.stdout.buffer.flush()
     return status

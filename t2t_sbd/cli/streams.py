@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from t2t_sbd import atomic
+from t2t_sbd.cli.command import log
 from t2t_sbd.data.lines import open_bytes
 from t2t_sbd.data.sentence_files import is_marked_up, read_sentences
 from t2t_sbd.decoding.streaming import Line, check_lines, read_chunks
+from t2t_sbd.decoding.text import too_long
 from t2t_sbd.errors import UserError
 from t2t_sbd.run_folder import RunFolder
 
@@ -29,6 +31,15 @@ def reading(path: Path | None) -> Iterator[list[Line]]:
         with open_bytes(path) as stream:
             check_lines(stream, str(path))
     return read_chunks(open_bytes(path), str(path))
+
+
+def report_limits(line: Line, truncated: bool) -> int:
+    """Says if a line was refused or cut, and returns the exit status that this calls for."""
+    if line.text is None:
+        log.error("Error: %s It is left blank.", too_long(f"Line {line.number}"))
+    if truncated:
+        log.warning("Line %d: it or its translation was cut at a limit.", line.number)
+    return int(line.text is None)
 
 
 def check_output(

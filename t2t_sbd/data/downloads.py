@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from t2t_sbd import atomic
+from t2t_sbd.data.digests import file_digest
 from t2t_sbd.data.problem import Pair, Problem
 from t2t_sbd.data.sentence_files import read_pairs
 from t2t_sbd.errors import UserError
@@ -164,5 +165,4 @@ def _hash(path: Path, algorithm: str = "sha256") -> str:
 
 @functools.cache
 def _hash_of_version(path: Path, algorithm: str, *version: int) -> str:
-    with path.open("rb") as stream:
-        return hashlib.file_digest(stream, algorithm).hexdigest()
+    return file_digest(path, algorithm)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from t2t_sbd.data.digests import file_digest
 from t2t_sbd.data.pair_files import read_corpus
 from t2t_sbd.data.problem import Pair, Problem
 from t2t_sbd.data.sentence_files import extension, is_marked_up, read_pairs
@@ -42,9 +43,7 @@ class FilesProblem(Problem):
                 raise UserError(
                     f"{path} is not a file. A corpus is read twice, so no pipe will do."
                 )
-            with path.open("rb") as stream:
-                parts.append(f"{extension(path)} {is_marked_up(path)}")
-                parts.append(hashlib.file_digest(stream, "sha256").hexdigest())
+            parts += [f"{extension(path)} {is_marked_up(path)}", file_digest(path)]
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
     def _read(self, paths: Sequence[Path]) -> Iterable[Pair]:

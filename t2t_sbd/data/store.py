@@ -13,6 +13,7 @@ from typing import Any, cast
 import filelock
 
 from t2t_sbd import atomic, registry
+from t2t_sbd.data.digests import file_digest
 from t2t_sbd.data.files_problem import FilesProblem
 from t2t_sbd.data.parses import SPACY
 from t2t_sbd.data.prepared import FORMAT_VERSION, MANIFEST, PreparedData, read_manifest
@@ -202,16 +203,14 @@ def choose_origin(store: DataStore) -> Origin | None:
 def _parses_key(origin: Origin) -> str:
     if not origin.parses or origin.parses.startswith(SPACY):
         return origin.parses
-    with Path(origin.parses).open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return file_digest(Path(origin.parses))
 
 
 def _has(manifest: dict[str, Any], wanted: Vocabulary | int | None, problem: Problem) -> bool:
     if isinstance(wanted, Vocabulary):
         return manifest["vocabulary"] == wanted.digest
-    if (
-        wanted is None
-    ):  # any that was learnt from this text, unless the problem has changed its mind
+    if wanted is None:
+        # Any that was learnt from this text, unless the problem has changed its mind.
         return manifest["learnt"] and manifest["problem_vocab_size"] == problem.approx_vocab_size
     return manifest["vocab_size"] == wanted
 

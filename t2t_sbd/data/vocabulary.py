@@ -34,6 +34,11 @@ class Vocabulary(abc.ABC):
     @abc.abstractmethod
     def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]: ...
 
+    def pair_lengths(self, pairs: Sequence[tuple[str, str]]) -> list[int]:
+        """Of each pair's longer side, with its EOS."""
+        sources, targets = (self.encode([pair[side] for pair in pairs]) for side in (0, 1))
+        return [1 + max(len(s), len(t)) for s, t in zip(sources, targets, strict=True)]
+
     def piece_ends(self, text: str, ids: Sequence[int]) -> list[int]:
         raise UserError("Parses can only be aligned to a SentencePiece vocabulary's pieces.")
 

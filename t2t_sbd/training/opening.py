@@ -28,10 +28,10 @@ _START_ANEW = "Choose a new --output_dir; add --warm_start_from={} to build on t
 
 
 @contextlib.contextmanager
-def claimed(run: RunFolder, request: Request | None = None) -> Iterator[None]:
+def claimed(run: RunFolder, request: Request) -> Iterator[None]:
     """Holds the folder against other writers. The lock dies with the process."""
     if not run.exists and run.path.exists():
-        data = request.store.folder.resolve() if request else None
+        data = request.store.folder.resolve()
         for entry in sorted(run.path.iterdir()):
             ours = entry.name.startswith(".") or entry.suffix == ".log" or entry.resolve() == data
             if not ours:
@@ -117,7 +117,7 @@ def _dev_size(run: RunFolder, request: Request, hparams: HParams, data: Prepared
     if run.has_begun and request.eval_steps == run.record.flags["eval_steps"]:
         return len(run.dev)
     room = (request.eval_steps or 0) * hparams.batch_size
-    lengths = (1 + max(map(len, data.vocabulary.encode(pair))) for pair in data.dev)
+    lengths = data.vocabulary.pair_lengths(data.dev)
     return max(1, sum(tokens <= room for tokens in itertools.accumulate(lengths)))
 
 

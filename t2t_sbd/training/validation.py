@@ -27,10 +27,10 @@ class Validator:
         self._run = run
         self._bleu = make_bleu(**run.record.bleu)
         self._translator = Translator(model, run.vocabulary, DecodeOptions.for_run(run))
-        lengths = [max(map(len, run.vocabulary.encode(pair))) for pair in self.pairs]
+        lengths = run.vocabulary.pair_lengths(self.pairs)
         # Every pair counts in BLEU. The loss leaves out those too long to hold in memory.
         self._scorable = [
-            p for p, n in zip(self.pairs, lengths, strict=True) if n < MAX_SCORED_PIECES
+            p for p, n in zip(self.pairs, lengths, strict=True) if n <= MAX_SCORED_PIECES
         ]
 
     def __call__(self) -> DevScores:
