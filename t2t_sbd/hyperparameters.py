@@ -55,6 +55,9 @@ class HParams(Settings):
     attention_dropout: float = setting(0.1, "Dropout on attention weights.", least=0, below=1)
     relu_dropout: float = setting(0.1, "Dropout inside feed-forward blocks.", least=0, below=1)
     label_smoothing: float = setting(0.1, "Probability given to wrong labels.", least=0, below=1)
+    rdrop_weight: float = setting(
+        0.0, "R-Drop's alpha: how hard two passes under dropout are pulled together.", least=0
+    )
 
     batch_size: int = setting(4096, "Tokens a replica takes at once, padding included.", least=1)
     optimizer_multistep_accumulate_steps: int = setting(
@@ -94,6 +97,11 @@ class HParams(Settings):
         "w of Eq. 11; 0 takes 15 passes over the corpus, but at most a tenth of the run.",
         least=0,
     )
+    sbd_lambda_floor: float = setting(0.0, "λ falls no lower than this.", least=0, below=1)
+    sbd_wake_steps: int = setting(
+        0, "Updates after w over which the weights that then start reach the full rate.", least=0
+    )
+    sbd_temperature: float = setting(1.0, "Of logit distillation.", least=0.1)
     sbd_logit_weight: float = setting(1.0, "Weight of logit distillation.", least=0)
     sbd_hidden_weight: float = setting(1.0, "Weight of hidden-state distillation.", least=0)
     sbd_stop_teacher_gradient: bool = setting(

@@ -137,6 +137,28 @@ def test_replicas_accumulation_and_passes_give_the_gradient_of_one_batch(name):
             )
 
 
+def test_rdrop_adds_a_divergence_that_only_dropout_causes(name):
+    batch = as_tensors(random_batch())
+
+    def losses(**changes):
+        model = tiny_model(name, bd_sampling_rate=0.0, **changes)
+        schedule = model.schedule(30, 10)
+        found = model.training_losses(batch, schedule, Context(seed=tf.constant([1, 2])))
+        return float(found.total), {k: float(v) for k, v in found.terms.items()}, schedule
+
+    total, terms, schedule = losses(**NO_DROPOUT)
+    decoders = {"forward", "backward", "first"} & set(terms)
+    agreeing = terms | {f"{decoder}_rdrop": 0 for decoder in decoders}
+    same_total, same_terms, _ = losses(rdrop_weight=5.0, **NO_DROPOUT)
+    assert same_total == pytest.approx(total, rel=1e-5)
+    assert same_terms == pytest.approx(agreeing, rel=1e-5, abs=1e-5)
+
+    total, noisy, _ = losses(rdrop_weight=5.0)
+    assert all(noisy[f"{decoder}_rdrop"] > 0.1 for decoder in decoders)
+    added = sum(schedule[decoder] * 2.5 * noisy[f"{decoder}_rdrop"] for decoder in decoders)
+    assert total == pytest.approx(added + sum(schedule[k] * noisy[k] for k in terms), rel=1e-5)
+
+
 def test_export_equals_the_translator_and_holds_only_what_translates(name, tmp_path):
     texts = ["a cab", "", "bad cab dab", "  dab "]
     vocabulary = learn_bpe(texts, 280, 0)

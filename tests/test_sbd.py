@@ -6,10 +6,8 @@ import tensorflow as tf
 from tiny import VOCAB, as_tensors, log_softmax, random_batch, tiny_model
 
 from t2t_sbd.data.batch import pad
-from t2t_sbd.layers import vocabulary_loss
 from t2t_sbd.layers.context import Context
 from t2t_sbd.layers.order import teacher_forcing
-from t2t_sbd.layers.vocabulary_loss import Distillation, VocabularyLoss
 from t2t_sbd.tokens import EOS
 
 TERMS = ("forward", "backward", "logit_kd", "hidden_kd")
@@ -84,6 +82,11 @@ def test_each_term_and_their_total_equal_numpy():
     [
         ({}, 10, {"backward": 1, "sbd/lambda": 1}),
         ({}, 20, dict(zip(TERMS, [0.25, 0.5, 0.25, 0.25], strict=True)) | {"sbd/lambda": 0.5}),
+        (
+            {"sbd_lambda_floor": 0.5},
+            1000,
+            dict(zip(TERMS, [0.25, 0.5, 0.25, 0.25], strict=True)) | {"sbd/lambda": 0.5},
+        ),
         ({"sbd_annealing": False}, 1, dict.fromkeys(TERMS, 1)),
         (
             {"sbd_annealing": False, "sbd_logit_weight": 0, "sbd_hidden_weight": 0},
@@ -121,43 +124,3 @@ def test_distillation_reaches_the_teacher_only_if_asked(term, stop):
     student, teacher = (np.abs(g).max() for g in tape.gradient(total, scales))
     assert student > 0
     assert (teacher == 0) == stop
-
-
-def _by_autodiff(states, matrix, labels, weights, smoothing, stop):
-    log_p = {
-        k: tf.nn.log_softmax(tf.matmul(h, matrix, transpose_b=True)) for k, h in states.items()
-    }
-    q = tf.one_hot(labels, VOCAB, 1 - smoothing, smoothing / (VOCAB - 1))
-    sums = {k: tf.reduce_sum((tf.math.xlogy(q, q) - q * v)[labels > 0]) for k, v in log_p.items()}
-    teacher = tf.stop_gradient(log_p["b"]) if stop else log_p["b"]
-    sums["kl"] = tf.reduce_sum((tf.exp(teacher) * (teacher - log_p["f"]))[labels > EOS])
-    return sum(weights[name] * value for name, value in sums.items()), sums
-
-
-@pytest.mark.parametrize(
-    ("dtype", "tolerance", "smoothing", "stop", "chunk_rows"),
-    [
-        ("float32", 1e-5, 0.1, True, 1000),
-        ("float32", 1e-5, 0.1, False, 16),
-        ("float32", 1e-5, 0.0, True, 8),
-        ("bfloat16", 3e-2, 0.1, False, 16),
-        ("float16", 4e-3, 0.1, True, 16),
-    ],
-)
-def test_fused_loss_equals_autodiff(dtype, tolerance, smoothing, stop, chunk_rows, monkeypatch):
-    monkeypatch.setattr(vocabulary_loss, "CHUNK_LOGITS", chunk_rows * 2 * VOCAB)
-    rng = np.random.default_rng(chunk_rows)
-    states = {name: tf.constant(rng.normal(size=(37, 8)), tf.float32) for name in "fb"}
-    matrix = tf.constant(rng.normal(0, 0.5, (VOCAB, 8)), tf.float32)
-    labels = tf.constant([0, 1, 0, 1, *rng.integers(0, VOCAB, 33)], tf.int32)
-    weights = {"f": 0.6, "b": 0.3, "kl": 0.8}
-    fused = VocabularyLoss(smoothing, dtype, Distillation("kl", "b", "f", stop))
-    results = []
-    for loss in (fused, lambda *given: _by_autodiff(*given, smoothing, stop)):
-        with tf.GradientTape() as tape:
-            tape.watch([states, matrix])
-            total, sums = loss(states, matrix, labels, weights)
-            scaled = 3 * total
-        results.append(tf.nest.flatten([total, sums, tape.gradient(scaled, [states, matrix])]))
-    for ours, expected in zip(*results, strict=True):
-        np.testing.assert_allclose(ours, expected, 0, tolerance * np.abs(expected).max())

@@ -66,8 +66,11 @@ def test_clipping_is_of_the_summed_gradient_and_both_replicas_follow_it():
             np.testing.assert_allclose(copy.numpy(), before[name] - step, atol=1e-6)
 
 
-def test_warm_start_leaves_the_forward_decoder_whose_first_step_is_then_of_ordinary_size():
-    model, updater = make(name="transformer_sbd")
+@pytest.mark.parametrize(("wake_steps", "first_step"), [(0, 1e-3), (100, 1e-5)])
+def test_warm_start_leaves_the_forward_decoder_whose_first_step_is_then_no_larger_than_the_rate(
+    wake_steps, first_step
+):
+    model, updater = make(name="transformer_sbd", sbd_wake_steps=wake_steps)
     initial = get_weights(model)
     for update in range(1, 41):
         updater([random_batch()], (0, update), model.schedule(update, 40), 1e-3)
@@ -76,8 +79,9 @@ def test_warm_start_leaves_the_forward_decoder_whose_first_step_is_then_of_ordin
         untouched = name.startswith(("decoder/", "hidden_map/"))
         assert np.array_equal(initial[name], warmed[name]) == untouched, name
     updater([random_batch()], (0, 41), model.schedule(41, 40), 1e-3)
-    name = "decoder/norm/scale"
-    np.testing.assert_allclose(np.abs(get_weights(model)[name] - warmed[name]), 1e-3, rtol=0.02)
+    moved = {name: np.abs(value - warmed[name]) for name, value in get_weights(model).items()}
+    np.testing.assert_allclose(moved["decoder/norm/scale"], first_step, rtol=0.02)
+    assert moved["backward_decoder/norm/scale"].max() > 7e-4  # past any ramp of 41 in 100
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,8 @@ class Context:
         self.dtype = dtype
         self.attention: dict[Any, Tensor] = {}
         """Each attention layer's latest weights [batch, heads, queries, keys], before dropout."""
+        self.twice = False
+        """Whether the batch's second half repeats its first, for R-Drop to compare them."""
         self._seed = seed
         self._sites = itertools.count()
         self._mask_tables: dict[tuple[float, int], Tensor] = {}

@@ -1,4 +1,4 @@
-"""Projection, cross-entropy and logit distillation in one, with their own gradient.
+"""Projection, cross-entropy and the divergences between predictions, with their own gradient.
 
 The logits [tokens, vocab] of a real batch take a gigabyte, and autodiff keeps several of them.
 Here they exist for one chunk of tokens at a time, and only a softmax ever reads them.
@@ -9,6 +9,8 @@ c = q E, the mean rows of E under each. Then all that is needed has the size of 
     log Z             = h . E[label] - log p[label]
     cross-entropy     = log Z - h . c                       gradient in h:   m - c
     KL(p_t || p_s)    = m_t . (h_t - h_s) - log Z_t + log Z_s          in h_s: m_s - m_t
+
+Only the gradient of a KL in its first argument, the teacher, takes more passes over the logits.
 """
 
 import dataclasses
@@ -37,14 +39,20 @@ class Distillation:
     teacher: str
     student: str
     stop_teacher_gradient: bool
+    temperature: float = 1.0
+    """It divides both sets of logits, and its square multiplies the term (Hinton et al. 2015)."""
 
 
-class _Prediction(NamedTuple):
+@dataclasses.dataclass
+class _Prediction:
+    """A decoder's distribution, and the gradient that the terms have so far sent to it."""
+
     states: Tensor  # h: [rows, hidden]
-    logits: Tensor  # [rows, vocab]
     probabilities: Tensor  # p: [rows, vocab]
     mean: Tensor  # m: [rows, hidden]
     log_partition: Tensor  # log Z: [rows, 1]
+    state_gradient: Tensor = 0.0  # [rows, hidden]
+    pull: Tensor = 0.0  # [rows, hidden]; the matrix's gradient gains p' pull
 
 
 class _Result(NamedTuple):
@@ -60,6 +68,8 @@ class VocabularyLoss:
     smoothing: float
     dtype: str
     distillation: Distillation | None = None
+    rdrop: float = 0.0
+    """R-Drop's alpha. Above 0, the tokens' second half must be a second pass over the first."""
 
     def __call__(
         self,
@@ -77,6 +87,9 @@ class VocabularyLoss:
             weights: a scalar for each decoder and for the distillation.
         """
         matrix = ops.convert_to_tensor(matrix)
+        if self.rdrop:
+            states, labels = tree.map_structure(_interleave, (states, labels))
+            weights = {**weights, **{_rdrop(k): weights[k] * self.rdrop / 2 for k in states}}
         constant = {name: ops.stop_gradient(value) for name, value in states.items()}
         result = self._in_chunks(constant, ops.stop_gradient(matrix), labels, weights)
         total = sum(weights[name] * value for name, value in result.sums.items())
@@ -103,7 +116,8 @@ class VocabularyLoss:
             return tree.map_structure(ops.add, totals, new), result.state_gradients
 
         rounded = ops.cast(matrix, self.dtype)
-        names = [*states, *([self.distillation.name] if self.distillation else [])]
+        names = [*states, *(map(_rdrop, states) if self.rdrop else ())]
+        names += [self.distillation.name] if self.distillation else []
         zeros = ({name: ops.zeros(()) for name in names}, ops.zeros_like(matrix))
         pieces = tree.map_structure(cut, (states, labels))
         (sums, matrix_gradient), gradients = kernels.scan(add_chunk, zeros, pieces, like=pieces[0])
@@ -123,36 +137,70 @@ class VocabularyLoss:
         label_mean = peak * label_rows + low * ops.sum(_float32(matrix), axis=0)
         real = _column(labels != PAD)
 
-        predictions = {k: self._predict(h, matrix, labels, label_rows) for k, h in states.items()}
-        sums, state_gradients, pulls = {}, {}, {}
-        for name, p in predictions.items():
+        term = self.distillation
+        needed = [(name, 1.0) for name in states]
+        if term and term.temperature != 1:
+            needed += [(term.teacher, term.temperature), (term.student, term.temperature)]
+        predictions = {
+            (name, t): self._predict(states[name] / t, matrix, labels, label_rows)
+            for name, t in needed
+        }
+
+        sums, push, gradient = {}, 0.0, 0.0
+        for name in states:
+            p, weight = predictions[name, 1], weights[name] * real
             sums[name] = ops.sum(real * (p.log_partition - _dot(p.states, label_mean) - entropy))
-            state_gradients[name] = weights[name] * real * (p.mean - label_mean)
-            # The matrix's gradient is the sum over decoders of p' pull - q' push.
-            pulls[name] = weights[name] * real * p.states
-        push = sum(pulls.values())
-        gradient = kernels.sum_by_id(-peak * push, labels, vocab) - low * ops.sum(push, axis=0)
+            p.state_gradient += weight * (p.mean - label_mean)
+            p.pull += weight * p.states
+            push += weight * p.states
+            if self.rdrop:
+                divergence, more = self._agree(p, matrix, weights[_rdrop(name)] * real)
+                sums[_rdrop(name)] = ops.sum(real * divergence)
+                gradient += more
+        # The labels' part of the matrix's gradient is -q' push.
+        gradient += kernels.sum_by_id(-peak * push, labels, vocab) - low * ops.sum(push, axis=0)
 
-        if term := self.distillation:
-            teacher, student = predictions[term.teacher], predictions[term.student]
-            words = _column((labels != PAD) & (labels != EOS))
-            mean_gap = _dot(teacher.mean, teacher.states - student.states)
-            sums[term.name] = ops.sum(
-                words * (mean_gap - teacher.log_partition + student.log_partition)
-            )
-            weight = weights[term.name] * words
-            state_gradients[term.student] += weight * (student.mean - teacher.mean)
-            pulls[term.student] += weight * student.states
-            pulls[term.teacher] -= weight * student.states
+        if term:
+            teacher = predictions[term.teacher, term.temperature]
+            student = predictions[term.student, term.temperature]
+            words = _column((labels != PAD) & (labels != EOS)) * term.temperature**2
+            gap, weight = teacher.states - student.states, weights[term.name] * words
+            divergence = _dot(teacher.mean, gap) - teacher.log_partition + student.log_partition
+            sums[term.name] = ops.sum(words * divergence)
+            student.state_gradient += weight * (student.mean - teacher.mean)
+            student.pull += weight * student.states
+            teacher.pull -= weight * student.states
             if not term.stop_teacher_gradient:
-                gap = _float32(teacher.logits) - _float32(student.logits) - mean_gap
-                in_logits = weight * _float32(teacher.probabilities) * gap
-                state_gradients[term.teacher] += self._product(in_logits, matrix)
-                gradient += self._product(in_logits, teacher.states, flip_a=True)
+                gradient += self._reach_teacher(teacher, gap, matrix, weight)
 
-        for name, p in predictions.items():
-            gradient += self._product(p.probabilities, pulls[name], flip_a=True)
+        state_gradients = dict.fromkeys(states, 0.0)
+        for (name, temperature), p in predictions.items():
+            state_gradients[name] += p.state_gradient / temperature
+            gradient += self._product(p.probabilities, p.pull, flip_a=True)
         return _Result(sums, state_gradients, gradient)
+
+    def _agree(self, p: _Prediction, matrix: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """R-Drop's divergence between rows 2i and 2i + 1 (Liang et al. 2021, Eq. 2).
+
+        Returns each row's share [rows, 1], in which log Z has cancelled, and a gradient of the
+        matrix. Each row is both the other's student and its teacher.
+        """
+        gap = p.states - _partners(p.states)
+        p.state_gradient += weight * (p.mean - _partners(p.mean))
+        p.pull += weight * gap
+        return _dot(p.mean, gap), self._reach_teacher(p, gap, matrix, weight)
+
+    def _reach_teacher(self, p: _Prediction, gap: Tensor, matrix: Tensor, weight: Tensor) -> Tensor:
+        """Sends to p the gradient of KL(p || student), given the gap h - h_s [rows, hidden].
+
+        In the logits it is p * (gap E' - m . gap). Returns the first part's gradient of the matrix.
+        """
+        logit_gap = kernels.product(ops.cast(gap, self.dtype), matrix, flip_b=True)
+        tilted = p.probabilities * ops.cast(logit_gap, p.probabilities.dtype)
+        mean_gap = _dot(p.mean, gap)
+        p.state_gradient += weight * (self._product(tilted, matrix) - mean_gap * p.mean)
+        p.pull -= weight * mean_gap * p.states
+        return self._product(tilted, weight * p.states, flip_a=True)
 
     def _predict(
         self, states: Tensor, matrix: Tensor, labels: Tensor, label_rows: Tensor
@@ -166,7 +214,7 @@ class VocabularyLoss:
         # The floor caps a reported loss at 87 a token. The gradient does not pass through it.
         log_partition = _dot(states, label_rows) - ops.log(at_label + _SMALLEST)
         mean = self._product(probabilities, matrix)
-        return _Prediction(states, logits, probabilities, mean, log_partition)
+        return _Prediction(states, probabilities, mean, log_partition)
 
     def _product(self, a: Tensor, b: Tensor, flip_a: bool = False) -> Tensor:
         a, b = ops.cast(a, self.dtype), ops.cast(b, self.dtype)
@@ -183,3 +231,17 @@ def _column(mask: Tensor) -> Tensor:
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
     return ops.sum(a * b, axis=1, keepdims=True)
+
+
+def _partners(x: Tensor) -> Tensor:
+    """[rows, hidden], with rows 2i and 2i + 1 exchanged."""
+    return ops.reshape(ops.flip(ops.reshape(x, (-1, 2, x.shape[1])), axis=1), (-1, x.shape[1]))
+
+
+def _interleave(x: Tensor) -> Tensor:
+    """[tokens, ...], with row i of each half side by side, so that no chunk parts them."""
+    return ops.reshape(ops.stack(ops.split(x, 2), axis=1), (-1, *x.shape[1:]))
+
+
+def _rdrop(decoder: str) -> str:
+    return f"{decoder}_rdrop"

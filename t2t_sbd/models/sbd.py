@@ -34,7 +34,7 @@ class TransformerSbd(Transformer):
 
     def schedule(self, update: int, warm_steps: float) -> dict[str, float]:
         if self.hparams.sbd_annealing:
-            λ = min(1.0, warm_steps / update)  # Eq. 11
+            λ = max(min(1.0, warm_steps / update), self.hparams.sbd_lambda_floor)  # Eq. 11
             forward, backward, distillation = (1 - λ) ** 2, λ, (1 - λ) * λ  # Eq. 10
             reported = {"sbd/lambda": λ}
         else:
@@ -58,8 +58,8 @@ class TransformerSbd(Transformer):
 
         logit_kd = None
         if "logit_kd" in schedule:  # Eq. 5, 6
-            stop = self.hparams.sbd_stop_teacher_gradient
-            logit_kd = Distillation("logit_kd", "backward", "forward", stop)
+            stop, temperature = self.hparams.sbd_stop_teacher_gradient, self.hparams.sbd_temperature
+            logit_kd = Distillation("logit_kd", "backward", "forward", stop, temperature)
         total, terms = self._vocabulary_losses(states, batch.target, schedule, context, logit_kd)
         if "hidden_kd" in schedule:
             terms["hidden_kd"] = self._hidden_distance(states, batch.target, context)

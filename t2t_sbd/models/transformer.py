@@ -61,6 +61,17 @@ class Transformer(Layer):
         """
         return {"forward": 1.0}
 
+    def training_losses(
+        self, batch: Batch, schedule: Mapping[str, Tensor], context: Context
+    ) -> Losses:
+        """`objective`; under R-Drop, its mean over two passes with dropout masks of their own."""
+        if not self.hparams.rdrop_weight:
+            return self.objective(batch, schedule, context)
+        context.twice = True
+        twice = Batch(*(ops.concatenate([field, field]) for field in batch))
+        total, terms = self.objective(twice, schedule, context)
+        return Losses(total / 2, {name: value / 2 for name, value in terms.items()})
+
     def objective(self, batch: Batch, schedule: Mapping[str, Tensor], context: Context) -> Losses:
         (name,) = schedule
         memories = self._memories(batch.source, context)
@@ -128,6 +139,7 @@ class Transformer(Layer):
         context: Context,
         distillation: Distillation | None = None,
     ) -> Losses:
-        loss = VocabularyLoss(self.hparams.label_smoothing, context.dtype, distillation)
+        rdrop = self.hparams.rdrop_weight if context.twice else 0.0
+        loss = VocabularyLoss(self.hparams.label_smoothing, context.dtype, distillation, rdrop)
         labels = ops.reshape(target, (-1,))
         return Losses(*loss(states, self.embedding.output_matrix, labels, weights))

@@ -66,18 +66,25 @@ class Optimizer:
         stepping = np.array([name in gradients for name in self._variables], "float32")
         steps = self._state["steps"] + taken * stepping
         betas = (hparams.optimizer_adam_beta1, hparams.optimizer_adam_beta2)
-        powers = zip(*(tf.unstack(beta ** tf.maximum(steps, 1)) for beta in betas), strict=True)
+        rates = taken * learning_rate * self._wakefulness(steps)
+        columns = (*(beta ** tf.maximum(steps, 1) for beta in betas), rates)
+        by_weight = zip(*map(tf.unstack, columns), strict=True)
         decays = [taken * beta + (1 - taken) for beta in betas]
-        constants = (taken * learning_rate, *decays, hparams.optimizer_adam_epsilon)
-        for (name, variable), power in zip(self._variables.items(), powers, strict=True):
+        constants = (*decays, hparams.optimizer_adam_epsilon)
+        for (name, variable), own in zip(self._variables.items(), by_weight, strict=True):
             if name in gradients:
                 moments = (self._state[f"mean/{name}"], self._state[f"square/{name}"])
-                arguments = (*moments, gradients[name], factor, (*power, *constants))
+                arguments = (*moments, gradients[name], factor, (*own, *constants))
                 strategy.extended.update(variable, _adam, arguments, group=False)
         self._state["steps"].assign(steps)
         if self.scales_loss:
             self._adapt_loss_scale(taken)
         return norm
+
+    def _wakefulness(self, steps: tf.Tensor) -> tf.Tensor:
+        """Each weight's share of the learning rate: one that started late has its own warm-up."""
+        ramp = tf.minimum(1.0, steps / max(1, self._hparams.sbd_wake_steps))
+        return tf.where(steps < tf.reduce_max(steps), ramp, 1.0)
 
     def _adapt_loss_scale(self, taken: tf.Tensor) -> None:
         """Halves the scale after an overflow, and doubles it after many updates with none."""

@@ -20,6 +20,7 @@ def cpu_tokens_per_pass(hparams: HParams, at_once: int) -> int:
     """
     block = 24 * hparams.hidden_size + 3 * hparams.filter_size
     per_token = 4 * block * (hparams.encoder_layers + 2 * hparams.decoder_layers)
+    per_token *= 2 if hparams.rdrop_weight else 1
     budget = min(_MOST_CPU_ACTIVATION_BYTES, psutil.virtual_memory().total // 6)
     return max(1, budget // (per_token * at_once))
 

@@ -165,7 +165,7 @@ class Updater:
         schedule = dict(zip(names, numbers, strict=True))
         learning = {name: v for name, v in self._variables.items() if name not in frozen}
         with tf.GradientTape() as tape:
-            losses = self._model.objective(batch, schedule, Context(self.dtype, seed))
+            losses = self._model.training_losses(batch, schedule, Context(self.dtype, seed))
             scaled = losses.total * (share * self.optimizer.loss_scale)
         gradients = tape.gradient(scaled, learning)
         terms = {"loss": losses.total} | {f"losses/{k}": v for k, v in losses.terms.items()}

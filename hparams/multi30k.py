@@ -1,0 +1,27 @@
+"""Sets for Multi30k, to be used with --vocab_size=10000. docs/results.md has their scores."""
+
+from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.registry import register_hparams
+
+
+@register_hparams
+def transformer_multi30k_tiny() -> HParams:
+    """Transformer-Tiny of Wu et al. (2021), at a peak learning rate of 0.005."""
+    return HParams(
+        num_hidden_layers=4,
+        hidden_size=128,
+        filter_size=256,
+        num_heads=4,
+        layer_norm_position="post",
+        layer_prepostprocess_dropout=0.3,
+        attention_dropout=0.0,
+        relu_dropout=0.0,
+        batch_size=8192,
+        learning_rate_constant=2.53,
+        learning_rate_warmup_steps=2000,
+        optimizer_adam_beta2=0.98,
+        max_epochs=200,
+        max_updates=8000,
+        checkpoint_steps=50,  # about one pass over the corpus
+        average_checkpoints=10,
+    )
