@@ -1,0 +1,128 @@
+"""From the records to the page: a Markdown table for each table of a study, and its plots."""
+
+import functools
+import re
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.quality.records import Records
+from benchmarks.quality.significance import paired_gain
+from benchmarks.quality.study import Decoding, Row, Study, Table
+from t2t_sbd import atomic
+
+
+def finished(table: Table, row: Row, records: Records, split: str, beam: int) -> list[Decoding]:
+    """Of the row's seeds, those that have all of the table's columns."""
+    work = {d.run.name for d in table.work() if not records.scores(d) and not d.rerank_with}
+    decodings = table.decodings(row, split, beam)
+    return [d for d in decodings if d.run.name not in work and records.scores(d)]
+
+
+def markdown(table: Table, records: Records) -> str:
+    rows = [dict(_cells(table, row, records)) for row in table.rows]
+    heads = [head for head in max(rows, key=len) if any(row.get(head) for row in rows)]
+    lines = [heads, ["---"] * len(heads), *([row.get(head, "") for head in heads] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def page(study: Study, records: Records) -> str:
+    """The page with each table between its markers. One that has no markers yet is appended."""
+    text = study.page.read_text("utf-8") if study.page.exists() else ""
+    for table in study.tables.values():
+        start, end = f"<!-- table: {table.name} -->", "<!-- end -->"
+        if start not in text:
+            text += f"\n{start}{end}\n"
+        before, after = re.split(f"(?s){re.escape(start)}.*?{end}", text, maxsplit=1)
+        text = f"{before}{start}\n{markdown(table, records)}\n{end}{after}"
+    return text
+
+
+def write(study: Study, records: Records) -> None:
+    with atomic.publishing(study.page) as draft:
+        draft.write_text(page(study, records), "utf-8")
+    for table in study.tables.values():
+        _plot(table, records, study.page.parent / "plots" / f"{table.name}.png")
+
+
+def _cells(table: Table, row: Row, records: Records) -> Iterator[tuple[str, str]]:
+    main = table.beams[-1]
+    decodings = functools.partial(finished, table, row, records)
+    compared = decodings(table.split, main)
+
+    def scores(key: str, split: str = table.split, beam: int = main) -> list[float]:
+        return [s[key] for s in map(records.scores, decodings(split, beam)) if key in s]
+
+    def facts(key: str) -> list[float]:
+        return [records.of(decoding.run)[key] for decoding in compared]
+
+    yield "system", row.name
+    yield "seeds", str(len(compared)) if compared else "not run"
+    if not compared:
+        yield "paper", row.paper
+        return
+    runs = [{run.name: records.of(run) for run in decoding.runs} for decoding in compared]
+    yield "minutes", _mean([sum(r["minutes"] for r in each.values()) for each in runs], 1)
+    if not table.test:
+        yield "dev loss", _mean(facts("dev_loss"), 3)
+    yield "dev", _spread(scores("bleu", "dev"))
+    for beam in table.beams if table.test else ():
+        yield "test" + f", beam {beam}" * (len(table.beams) > 1), _spread(scores("bleu", beam=beam))
+
+    rival = table.row(row.against) if row.against else table.rows[0]
+    others = finished(table, rival, records, table.split, main) if rival is not row else []
+    gain = others and paired_gain(*([records.counts(d) for d in ds] for ds in (compared, others)))
+    yield "gain (95%)", f"{gain.mean:+.1f} ({gain.low:+.1f}, {gain.high:+.1f})" if gain else ""
+    if table.test:
+        yield "p", f"{gain.p:.3f}" if gain else ""
+        yield "chrF", _mean(scores("chrf"), 1)
+        yield "first, last words", ", ".join(_mean(scores(f"{e}_words"), 1) for e in _ENDS)
+    if table.speed:
+        speeds = [_mean(scores("sentences_per_second", beam=beam), 0) for beam in table.beams]
+        yield "sentences/s", ", ".join(filter(None, speeds))
+    yield "paper", row.paper
+
+
+_ENDS = ("first", "last")
+
+
+def _mean(values: list[float], digits: int) -> str:
+    return f"{statistics.mean(values):.{digits}f}" if values else ""
+
+
+def _spread(values: list[float]) -> str:
+    """The mean, and the sample standard deviation."""
+    return _mean(values, 1) + (f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else "")
+
+
+def _plot(table: Table, records: Records, path: Path) -> None:
+    """Each seed's dev BLEU and loss by update, and the seeds' mean BLEU by source length."""
+    from matplotlib.figure import Figure
+
+    rows = {
+        row.name: decodings
+        for row in table.rows
+        if row.plotted
+        and (decodings := finished(table, row, records, table.split, table.beams[-1]))
+    }
+    if not rows:
+        return
+    figure = Figure((12, 3.6), layout="constrained")
+    bleu, loss, lengths = figure.subplots(1, 3)
+    best_bleu, best_loss = 0.0, float("inf")
+    for index, (name, decodings) in enumerate(rows.items()):
+        for decoding in decodings:
+            updates, bleus, losses = zip(*records.of(decoding.run)["curve"], strict=True)
+            bleu.plot(updates, bleus, f"C{index}", linewidth=1)
+            loss.plot(updates, losses, f"C{index}", linewidth=1)
+            best_bleu, best_loss = max(best_bleu, *bleus), min(best_loss, *losses)
+        groups = list(zip(*(records.scores(d)["by_length"] for d in decodings), strict=True))
+        labels = [f"{span}\n({sentences})" for (span, sentences, _), *_ in groups]
+        means = [statistics.mean(seed[-1] for seed in group) for group in groups]
+        lengths.plot(labels, means, f"C{index}", marker="o", label=name.replace("`", ""))
+    bleu.set(xlabel="update", ylabel="dev BLEU", ylim=(best_bleu - 10, best_bleu + 0.5))
+    loss.set(xlabel="update", ylabel="dev loss", ylim=(best_loss - 0.05, best_loss + 0.8))
+    lengths.set(xlabel="source length (sentences)", ylabel=f"{table.split} BLEU")
+    lengths.legend()
+    with atomic.publishing(path) as draft:
+        figure.savefig(draft, dpi=90)

@@ -1,0 +1,167 @@
+"""A study as its TOML file declares it: corpora, and tables whose rows are runs with seeds."""
+
+import dataclasses
+import hashlib
+import json
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.settings import split_items
+from t2t_sbd.training.request import Recipe
+
+
+@dataclasses.dataclass(frozen=True)
+class Corpus:
+    """The files <folder>/<split>.<language> under the data folder."""
+
+    name: str
+    folder: str
+    source: str
+    target: str
+    vocab_size: int
+    train: str = "train"
+    dev: str = "dev"
+    test: str = "test"
+    every: int = 1
+    """Only every so-manieth pair is trained on, from the first."""
+    tokenize: str = "13a"
+
+    def files(self, data: Path, split: str) -> list[Path]:
+        """The source's and the target's, of "train", "dev" or "test"."""
+        stem = getattr(self, split)
+        return [data / self.folder / f"{stem}.{side}" for side in (self.source, self.target)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """One training. Rows that ask for the same one share it, whatever they call its set."""
+
+    corpus: Corpus
+    recipe: str
+    """The value of --hparams."""
+    flags: dict[str, Any]
+    seed: int
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All but the seed. Defaults are left out, so that a new hyperparameter renames no run."""
+        hparams = dataclasses.asdict(Recipe.parse(None, [self.recipe], None).resolve(None))
+        changed = {k: value for k, value in hparams.items() if value != getattr(HParams, k)}
+        return {"corpus": dataclasses.asdict(self.corpus), "hparams": changed, "flags": self.flags}
+
+    @property
+    def name(self) -> str:
+        digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()
+        return f"{self.corpus.name}-{digest[:8]}-{self.seed}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoding:
+    """One way to translate one split with a run."""
+
+    run: Run
+    split: str
+    options: str
+    """The value of --decode_hparams."""
+    rerank_with: Run | None = None
+
+    @property
+    def name(self) -> str:
+        partner = [f"rerank_with={self.rerank_with.name}"] if self.rerank_with else []
+        return ",".join([self.split, *sorted(split_items([self.options])), *partner])
+
+    @property
+    def runs(self) -> list[Run]:
+        return [self.run, *filter(None, [self.rerank_with])]
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """A system. Its table gives the default of every key."""
+
+    name: str
+    corpus: Corpus
+    set: str
+    seeds: list[int]
+    hparams: str = ""
+    """Changes to the set: the table's, and then the row's own."""
+    flags: dict[str, Any] = dataclasses.field(default_factory=dict)
+    decode: str = ""
+    rerank_with: str = ""
+    """The name of a row of the same table, which may be this one."""
+    against: str = ""
+    """The row to compare with; by default the first."""
+    paper: str = ""
+    """The published figure to show beside ours."""
+    plotted: bool = False
+
+    def run(self, seed: int) -> Run:
+        return Run(self.corpus, ",".join(split_items([self.set, self.hparams])), self.flags, seed)
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    name: str
+    rows: list[Row]
+    beams: list[int]
+    """The last is the one that is compared."""
+    test: bool
+    """False in a table that settings are chosen from: its runs never read the test set."""
+    speed: bool
+
+    @property
+    def split(self) -> str:
+        return "test" if self.test else "dev"
+
+    def row(self, name: str) -> Row:
+        return {row.name: row for row in self.rows}[name]
+
+    def decodings(self, row: Row, split: str, beam: int) -> list[Decoding]:
+        """One for each of the row's seeds."""
+        options = ",".join(split_items([row.decode, f"beam_size={beam}"]))
+        DecodeOptions.parse(split_items([options]))  # a mistake shows before hours of training
+        partner = self.row(row.rerank_with) if row.rerank_with else None
+        return [Decoding(row.run(s), split, options, partner and partner.run(s)) for s in row.seeds]
+
+    def work(self) -> Iterator[Decoding]:
+        """All that the table shows, with every row's first seed before any second one."""
+        columns = [("dev", self.beams[-1])] + [("test", beam) for beam in self.beams if self.test]
+        every = [d for row in self.rows for c in columns for d in self.decodings(row, *c)]
+        return iter(sorted(every, key=lambda decoding: decoding.run.seed))
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    tables: dict[str, Table]
+    page: Path
+    records: Path
+
+    @classmethod
+    def read(cls, path: Path) -> "Study":
+        with path.open("rb") as stream:
+            declared = tomllib.load(stream)
+        corpora = {name: Corpus(name, **keys) for name, keys in declared["corpora"].items()}
+        tables = {name: _table(name, corpora, **keys) for name, keys in declared["tables"].items()}
+        return cls(tables, path.parent / declared["page"], path.parent / declared["records"])
+
+
+def _table(
+    name: str,
+    corpora: dict[str, Corpus],
+    rows: list[dict[str, Any]],
+    beams: tuple[int, ...] = (4,),
+    test: bool = False,
+    speed: bool = False,
+    **defaults: Any,
+) -> Table:
+    def complete(own: dict[str, Any]) -> Row:
+        keys = defaults | own
+        hparams = ",".join(split_items([defaults.get("hparams", ""), own.get("hparams", "")]))
+        flags = defaults.get("flags", {}) | own.get("flags", {})
+        return Row(**keys | {"corpus": corpora[keys["corpus"]], "hparams": hparams, "flags": flags})
+
+    return Table(name, [complete(row) for row in rows], list(beams), test, speed)

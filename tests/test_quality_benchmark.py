@@ -1,0 +1,110 @@
+"""The command that makes the tables of docs/results.md."""
+
+import itertools
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sacrebleu
+from sacrebleu.metrics import BLEU
+from tiny import GENERATED, ROOT, TINY_RUN, write_text
+
+from benchmarks.quality import report
+from benchmarks.quality.records import Records
+from benchmarks.quality.significance import bleu_of, paired_gain, sentence_counts
+from benchmarks.quality.study import Study
+
+PAIRS = list(itertools.islice(GENERATED.train_pairs(None), 1300))
+REFERENCES = [pair[1] for pair in PAIRS[:200]]
+
+STUDY = f"""
+page = "page.md"
+records = "records"
+corpora.toy = {{ folder = "toy", source = "en", target = "de", every = 2, vocab_size = 400 }}
+
+[tables.choice]
+corpus = "toy"
+set = "transformer_cpu"
+hparams = "{TINY_RUN}"
+flags = {{ train_steps = 200, local_eval_frequency = 100 }}
+seeds = [1]
+rows = [{{ name = "plain", plotted = true }}, {{ name = "brief", flags.train_steps = 100 }}]
+
+[tables.final]
+corpus = "toy"
+set = "transformer_cpu_sbd"
+hparams = "{TINY_RUN},model=transformer"
+flags = {{ train_steps = 200, local_eval_frequency = 100 }}
+seeds = [1]
+test = true
+rows = [{{ name = "the same run under another set" }}]
+"""
+
+
+def counts(share, seed):
+    """Of the references with that share of their words lost."""
+    rng = np.random.default_rng(seed)
+    lines = [" ".join(w for w in line.split() if rng.random() > share) for line in REFERENCES]
+    return sentence_counts(lines, REFERENCES, BLEU()), lines
+
+
+def test_counts_add_up_to_sacrebleu():
+    table, lines = counts(0.2, 0)
+    assert bleu_of(table.sum(axis=0)) == sacrebleu.corpus_bleu(lines, [REFERENCES]).score
+
+
+def test_the_interval_is_that_of_resampling_the_sentences_themselves():
+    (better, better_lines), (worse, worse_lines) = counts(0.15, 1), counts(0.2, 2)
+    gain, gains = paired_gain([better], [worse]), []
+    for rows in np.random.default_rng(0).integers(200, size=(60, 200)):
+        references = [[REFERENCES[row] for row in rows]]
+        a, b = ([lines[row] for row in rows] for lines in (better_lines, worse_lines))
+        gains.append(
+            BLEU().corpus_score(a, references).score - BLEU().corpus_score(b, references).score
+        )
+    assert gain.mean == pytest.approx(np.mean(gains), abs=0.4 * np.std(gains))
+    assert gain.high - gain.low == pytest.approx(3.92 * np.std(gains), rel=0.25)
+    assert gain.p < 0.05
+    assert paired_gain([better], [better]) == (0, 0, 0, 1)
+
+
+def test_a_gain_that_one_seed_makes_is_not_significant():
+    (good, _), (bad, _) = counts(0.05, 1), counts(0.3, 2)
+    assert paired_gain([good, good, good], [bad, bad, bad]).p < 0.01
+    assert paired_gain([good, bad, bad], [bad, bad, bad]).p > 0.5
+
+
+def test_a_study_is_run_once_and_reads_the_test_set_only_where_asked():
+    Path("toy").mkdir()
+    splits = {"train": PAIRS[100:], "dev": PAIRS[:50], "test": PAIRS[50:100]}
+    for (split, pairs), (side, language) in itertools.product(
+        splits.items(), enumerate(["en", "de"])
+    ):
+        write_text(f"toy/{split}.{language}", [pair[side] for pair in pairs])
+    here = Path.cwd()
+    Path("study.toml").write_text(STUDY)
+    Path("page.md").write_text("Prose.\n<!-- table: final -->\nstale\n<!-- end -->\nMore prose.\n")
+
+    def run(runs):
+        flags = [f"--study={here}/study.toml", f"--data={here}", f"--runs={here / runs}"]
+        command = [sys.executable, "-m", "benchmarks.quality", *flags]
+        return subprocess.run(
+            command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True
+        ).stdout
+
+    assert run("runs").count("Training") == 2
+    assert len(Path("runs/toy.en").read_text().splitlines()) == 600
+    (output,) = Path("runs").glob("*.test,*.txt")
+    score = sacrebleu.corpus_bleu(output.read_text().splitlines(), [[p[1] for p in splits["test"]]])
+    page = Path("page.md").read_text()
+    assert score.score > 1 and f"| {score.score:.1f} |" in page
+    assert page.startswith("Prose.\n") and "More prose." in page and "stale" not in page
+    assert Path("plots/choice.png").read_bytes().startswith(b"\x89PNG")
+    assert run("no-runs") == "" and Path("page.md").read_text() == page
+
+
+def test_the_results_page_is_what_the_records_give():
+    study = Study.read(ROOT / "benchmarks/quality/study.toml")
+    assert report.page(study, Records(study.records)) == study.page.read_text("utf-8")
