@@ -30,7 +30,10 @@ set = "transformer_cpu"
 hparams = "{TINY_RUN}"
 flags = {{ train_steps = 200, local_eval_frequency = 100 }}
 seeds = [1]
-rows = [{{ name = "plain", plotted = true }}, {{ name = "brief", flags.train_steps = 100 }}]
+rows = [
+  {{ name = "tuned", warm_start_from = "plain", flags.train_steps = 2 }},
+  {{ name = "plain", plotted = true }},
+]
 
 [tables.final]
 corpus = "toy"
@@ -48,6 +51,10 @@ def counts(share, seed):
     rng = np.random.default_rng(seed)
     lines = [" ".join(w for w in line.split() if rng.random() > share) for line in REFERENCES]
     return sentence_counts(lines, REFERENCES, BLEU()), lines
+
+
+def cells(page):
+    return [line.strip("| ").split(" | ") for line in page.splitlines() if line.startswith("|")]
 
 
 def test_counts_add_up_to_sacrebleu():
@@ -100,6 +107,8 @@ def test_a_study_is_run_once_and_reads_the_test_set_only_where_asked():
     score = sacrebleu.corpus_bleu(output.read_text().splitlines(), [[p[1] for p in splits["test"]]])
     page = Path("page.md").read_text()
     assert score.score > 1 and f"| {score.score:.1f} |" in page
+    dev = {row[0]: float(row[4]) for row in cells(page) if row[0] in ("plain", "tuned")}
+    assert dev["tuned"] == pytest.approx(dev["plain"], rel=0.2) and dev["plain"] > 1
     assert page.startswith("Prose.\n") and "More prose." in page and "stale" not in page
     assert Path("plots/choice.png").read_bytes().startswith(b"\x89PNG")
     assert run("no-runs") == "" and Path("page.md").read_text() == page

@@ -61,8 +61,8 @@ def _cells(table: Table, row: Row, records: Records) -> Iterator[tuple[str, str]
     if not compared:
         yield "paper", row.paper
         return
-    runs = [{run.name: records.of(run) for run in decoding.runs} for decoding in compared]
-    yield "minutes", _mean([sum(r["minutes"] for r in each.values()) for each in runs], 1)
+    minutes = [sum(records.of(run)["minutes"] for run in d.trainings) for d in compared]
+    yield "minutes", _mean(minutes, 1)
     if not table.test:
         yield "dev loss", _mean(facts("dev_loss"), 3)
     yield "dev", _spread(scores("bleu", "dev"))

@@ -35,12 +35,12 @@ class Runner:
         self._data, self._runs, self._records = data, runs, records
 
     def complete(self, work: Iterable[Decoding]) -> None:
-        """Reranking goes last, since it may need a run that another core is still training."""
+        """What takes several runs goes last, since another core may be training one of them."""
         work = list(work)
-        for reranked in (False, True):
+        for count in sorted({len(decoding.trainings) for decoding in work}):
             jobs: dict[str, list[Decoding]] = {}
             for decoding in work:
-                if bool(decoding.rerank_with) == reranked:
+                if len(decoding.trainings) == count:
                     jobs.setdefault(decoding.run.name, []).append(decoding)
             cores = sorted(os.sched_getaffinity(0))
             with ThreadPoolExecutor(len(cores)) as pool:
@@ -85,8 +85,13 @@ class Runner:
         if self._records.of(run) and RunFolder(folder).has_begun:
             return folder
         files = [*self._training_files(corpus), *corpus.files(self._data, "dev")]
-        flags = dict(zip(("source", "target", "dev_source", "dev_target"), files, strict=True))
-        flags |= {"vocab_size": corpus.vocab_size, "data_dir": self._runs / "data"} | run.flags
+        names = ("source", "target", "dev_source", "dev_target")
+        flags: dict[str, Any] = dict(zip(names, files, strict=True))
+        flags |= {"data_dir": self._runs / "data"} | run.flags
+        if run.parent:
+            flags["warm_start_from"] = self._train(run.parent)
+        else:
+            flags["vocab_size"] = corpus.vocab_size
         print(f"Training {run.name}: {run.recipe}", flush=True)
         command = ours(
             "trainer", hparams=run.recipe, random_seed=run.seed, output_dir=folder, **flags

@@ -45,18 +45,29 @@ class Run:
     """The value of --hparams."""
     flags: dict[str, Any]
     seed: int
+    parent: "Run | None" = None
+    """The value of --warm_start_from."""
 
     @property
     def settings(self) -> dict[str, Any]:
         """All but the seed. Defaults are left out, so that a new hyperparameter renames no run."""
         hparams = dataclasses.asdict(Recipe.parse(None, [self.recipe], None).resolve(None))
         changed = {k: value for k, value in hparams.items() if value != getattr(HParams, k)}
-        return {"corpus": dataclasses.asdict(self.corpus), "hparams": changed, "flags": self.flags}
+        flags = self.flags | ({"warm_start_from": self.parent.family} if self.parent else {})
+        return {"corpus": dataclasses.asdict(self.corpus), "hparams": changed, "flags": flags}
+
+    @property
+    def family(self) -> str:
+        digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()
+        return f"{self.corpus.name}-{digest[:8]}"
 
     @property
     def name(self) -> str:
-        digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()
-        return f"{self.corpus.name}-{digest[:8]}-{self.seed}"
+        return f"{self.family}-{self.seed}"
+
+    @property
+    def lineage(self) -> list["Run"]:
+        return [self, *(self.parent.lineage if self.parent else ())]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +89,11 @@ class Decoding:
     def runs(self) -> list[Run]:
         return [self.run, *filter(None, [self.rerank_with])]
 
+    @property
+    def trainings(self) -> list[Run]:
+        """All the runs that it takes, each once."""
+        return list({each.name: each for run in self.runs for each in run.lineage}.values())
+
 
 @dataclasses.dataclass(frozen=True)
 class Row:
@@ -91,6 +107,8 @@ class Row:
     """Changes to the set: the table's, and then the row's own."""
     flags: dict[str, Any] = dataclasses.field(default_factory=dict)
     decode: str = ""
+    warm_start_from: str = ""
+    """The name of another row of the same table."""
     rerank_with: str = ""
     """The name of a row of the same table, which may be this one."""
     against: str = ""
@@ -98,9 +116,6 @@ class Row:
     paper: str = ""
     """The published figure to show beside ours."""
     plotted: bool = False
-
-    def run(self, seed: int) -> Run:
-        return Run(self.corpus, ",".join(split_items([self.set, self.hparams])), self.flags, seed)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,12 +135,22 @@ class Table:
     def row(self, name: str) -> Row:
         return {row.name: row for row in self.rows}[name]
 
+    def run(self, name: str, seed: int) -> Run:
+        row = self.row(name)
+        parent = self.run(row.warm_start_from, seed) if row.warm_start_from else None
+        recipe = ",".join(split_items([row.set, row.hparams]))
+        return Run(row.corpus, recipe, row.flags, seed, parent)
+
     def decodings(self, row: Row, split: str, beam: int) -> list[Decoding]:
         """One for each of the row's seeds."""
         options = ",".join(split_items([row.decode, f"beam_size={beam}"]))
         DecodeOptions.parse(split_items([options]))  # a mistake shows before hours of training
-        partner = self.row(row.rerank_with) if row.rerank_with else None
-        return [Decoding(row.run(s), split, options, partner and partner.run(s)) for s in row.seeds]
+
+        def decoding(seed: int) -> Decoding:
+            partner = self.run(row.rerank_with, seed) if row.rerank_with else None
+            return Decoding(self.run(row.name, seed), split, options, partner)
+
+        return list(map(decoding, row.seeds))
 
     def work(self) -> Iterator[Decoding]:
         """All that the table shows, with every row's first seed before any second one."""
