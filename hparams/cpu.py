@@ -1,4 +1,4 @@
-"""Sets that give a useful model on a laptop in minutes. They differ only in the objective."""
+"""Sets for a laptop, in pairs: one for a useful model in minutes, one to train to the end."""
 
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.registry import register_hparams
@@ -29,3 +29,21 @@ def transformer_cpu() -> HParams:
 def transformer_cpu_sbd() -> HParams:
     """`transformer_cpu` with the backward teacher."""
     return transformer_cpu().replace(model="transformer_sbd")
+
+
+@register_hparams
+def transformer_cpu_long() -> HParams:
+    """2+2 layers of width 256, at a peak learning rate of 0.00375, trained to convergence."""
+    return transformer_cpu().replace(
+        hidden_size=256,
+        layer_prepostprocess_dropout=0.3,
+        learning_rate_constant=1.2,
+        learning_rate_warmup_steps=400,
+        max_epochs=42,
+    )
+
+
+@register_hparams
+def transformer_cpu_long_sbd() -> HParams:
+    """`transformer_cpu_long` with the backward teacher, and a brief warm start."""
+    return transformer_cpu_long().replace(model="transformer_sbd", sbd_warm_steps=200)

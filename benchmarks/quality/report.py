@@ -61,6 +61,7 @@ def _cells(table: Table, row: Row, records: Records) -> Iterator[tuple[str, str]
     if not compared:
         yield "paper", row.paper
         return
+    yield "updates", _mean(facts("updates"), 0)
     minutes = [sum(records.of(run)["minutes"] for run in d.trainings) for d in compared]
     yield "minutes", _mean(minutes, 1)
     if not table.test:

@@ -108,7 +108,7 @@ class Row:
     flags: dict[str, Any] = dataclasses.field(default_factory=dict)
     decode: str = ""
     warm_start_from: str = ""
-    """The name of another row of the same table."""
+    """The name of another row of the same table, whose run has this seed too."""
     rerank_with: str = ""
     """The name of a row of the same table, which may be this one."""
     against: str = ""
