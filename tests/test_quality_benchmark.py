@@ -107,7 +107,7 @@ def test_a_study_is_run_once_and_reads_the_test_set_only_where_asked():
     score = sacrebleu.corpus_bleu(output.read_text().splitlines(), [[p[1] for p in splits["test"]]])
     page = Path("page.md").read_text()
     assert score.score > 1 and f"| {score.score:.1f} |" in page
-    dev = {row[0]: float(row[5]) for row in cells(page) if row[0] in ("plain", "tuned")}
+    dev = {row[0]: float(row[6]) for row in cells(page) if row[0] in ("plain", "tuned")}
     assert dev["tuned"] == pytest.approx(dev["plain"], rel=0.2) and dev["plain"] > 1
     assert page.startswith("Prose.\n") and "More prose." in page and "stale" not in page
     assert Path("plots/choice.png").read_bytes().startswith(b"\x89PNG")

@@ -66,6 +66,7 @@ def _cells(table: Table, row: Row, records: Records) -> Iterator[tuple[str, str]
     yield "minutes", _mean(minutes, 1)
     if not table.test:
         yield "dev loss", _mean(facts("dev_loss"), 3)
+        yield "dev, default search", _spread(facts("dev_bleu"))
     yield "dev", _spread(scores("bleu", "dev"))
     for beam in table.beams if table.test else ():
         yield "test" + f", beam {beam}" * (len(table.beams) > 1), _spread(scores("bleu", beam=beam))

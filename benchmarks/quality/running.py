@@ -162,6 +162,7 @@ def _facts(run: RunFolder) -> dict[str, Any]:
         "updates": progress["update"],
         "minutes": round(progress["seconds"] / 60, 2),
         "checkpoint": str(chosen),
+        "dev_bleu": round(chosen.info.dev_bleu, 2),
         "dev_loss": round(chosen.info.dev_loss, 4),
         "curve": [[step, bleu, curves["loss"][step]] for step, bleu in curves["bleu"].items()],
     }
