@@ -25,3 +25,16 @@ def transformer_multi30k_tiny() -> HParams:
         checkpoint_steps=50,  # about one pass over the corpus
         average_checkpoints=10,
     )
+
+
+@register_hparams
+def transformer_multi30k_tiny_rdrop() -> HParams:
+    """A second stage under R-Drop, at a peak rate of 0.004. Give it --warm_start_from."""
+    return transformer_multi30k_tiny().replace(
+        rdrop_weight=3.0,
+        layer_prepostprocess_dropout=0.25,
+        batch_size=4096,
+        learning_rate_constant=0.9,
+        learning_rate_warmup_steps=400,
+        checkpoint_steps=100,
+    )
