@@ -1,9 +1,9 @@
 """ABD-NMT (Zhang et al. 2018), adapted from recurrent networks to the Transformer."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
-from keras import ops
+from keras import ops, tree
 
 from t2t_sbd.data.batch import Batch
 from t2t_sbd.errors import UserError
@@ -16,6 +16,16 @@ from t2t_sbd.layers.stacks import Cache, Decoder, Memory
 from t2t_sbd.models.transformer import Losses, Transformer
 from t2t_sbd.registry import register_model
 from t2t_sbd.tokens import EOS, PAD
+
+
+class _Rows(NamedTuple):
+    """The sentences that are still in the draft's loop."""
+
+    index: Tensor  # [rows], each one's place in the batch
+    last: Tensor  # [rows, 1]
+    writing: Tensor  # bool [rows]
+    limit: Tensor  # [rows]
+    cache: Cache
 
 
 @register_model
@@ -60,27 +70,44 @@ class TransformerAbd(Transformer):
         return [encoded, Memory(states, padding_bias(draft))]
 
     def _draft(self, source: Tensor, encoded: Memory) -> Tensor:
-        """ids [batch, length] in writing order, up to EOS or twice the source's length."""
+        """ids [batch, length] in writing order, up to EOS or twice the source's length.
+
+        Most drafts end long before the longest, so the batch is halved whenever half have ended.
+        Halves, unlike any number of rows, leave oneDNN few shapes to compile kernels for.
+        """
         context, batch = Context(), ops.shape(source)[0]
-        limit = 2 * ops.sum(ops.cast(source != PAD, "int32"), axis=1, keepdims=True)
 
-        def write(step: Tensor, last: Tensor, writing: Tensor, ids: Tensor, cache: Cache) -> Any:
-            x = self.embedding.target(last, step, context)
-            bias = ops.zeros((batch, 1, 1, 1))  # one query, which may see all of its past
-            states, cache = self.backward_decoder(x, bias=bias, cache=cache, context=context)
-            best = self._likeliest(states, context)[:, None]
-            last = ops.where(writing, best, PAD)
-            writing = writing & (best != EOS) & (step + 1 < limit)
-            return step + 1, last, writing, ops.concatenate([ids, last[:, :, None]], axis=2), cache
+        def write(step: Tensor, ids: Tensor, rows: _Rows) -> Any:
+            x = self.embedding.target(rows.last, step, context)
+            bias = ops.zeros((ops.shape(x)[0], 1, 1, 1))  # one query, which may see all its past
+            states, cache = self.backward_decoder(x, bias=bias, cache=rows.cache, context=context)
+            best = self._likeliest(states, context)
+            last = ops.where(rows.writing, best, PAD)[:, None]
+            writing = rows.writing & (best != EOS) & (step + 1 < rows.limit)
+            ids = ops.concatenate([ids, kernels.sum_by_id(last, rows.index, batch)[:, None]], 2)
+            return step + 1, ids, rows._replace(last=last, writing=writing, cache=cache)
 
-        _, _, _, ids, _ = kernels.growing_loop(
-            lambda step, _, writing, *__: ops.any(writing) | (step == 0),
-            write,
+        def halve(step: Tensor, ids: Tensor, rows: _Rows) -> Any:
+            half = ops.shape(rows.index)[0] // 2
+            step, ids, rows = kernels.growing_loop(
+                lambda _, __, rows: ops.count_nonzero(rows.writing) > half, write, step, ids, rows
+            )
+            kept = ops.argsort(ops.cast(~rows.writing, "int32"))[:half]
+            return step, ids, tree.map_structure(lambda x: kernels.rows(x, kept), rows)
+
+        rows = _Rows(
+            index=ops.arange(batch, dtype="int32"),
+            last=ops.zeros((batch, 1), "int32"),
+            writing=ops.ones((batch,), "bool"),
+            limit=2 * ops.count_nonzero(source, axis=1),
+            cache=self.backward_decoder.start([encoded], context),
+        )
+        _, ids, _ = kernels.growing_loop(
+            lambda _, __, rows: ops.any(rows.writing),
+            halve,
             ops.zeros((), "int32"),
-            ops.zeros((batch, 1), "int32"),
-            limit > 0,
             ops.zeros((batch, 1, 0), "int32"),
-            self.backward_decoder.start([encoded], context),
+            rows,
         )
         return ids[:, 0]
 
