@@ -41,7 +41,9 @@ def by_autodiff(loss, states, matrix, labels, weights):
         ("float32", 1e-5, 0.1, False, 1, 0, 16),
         ("float32", 1e-5, 0.0, True, 2, 0, 8),
         ("float32", 1e-5, 0.1, False, 0.5, 5, 8),
+        ("bfloat16", 3e-2, 0.1, False, 1, 0, 16),
         ("bfloat16", 3e-2, 0.1, False, 1, 5, 16),
+        ("float16", 4e-3, 0.1, True, 1, 0, 16),
         ("float16", 4e-3, 0.1, True, 2, 5, 16),
     ],
 )
