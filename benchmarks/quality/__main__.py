@@ -15,7 +15,7 @@ from benchmarks.quality.study import Study
 from t2t_sbd.cli.quiet import import_tensorflow
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -23,7 +23,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--study", type=Path, default=Path(__file__).with_name("study.toml"))
     parser.add_argument("--data", type=Path, help="holds the folders that the study's corpora name")
     parser.add_argument("--runs", type=Path, default=Path("t2t_runs/quality"))
-    flags = parser.parse_args(arguments)
+    flags = parser.parse_args()
     study = Study.read(flags.study)
     if unknown := set(flags.tables) - set(study.tables):
         parser.error(f"no table {', '.join(unknown)}; there are {', '.join(study.tables)}")

@@ -1,6 +1,6 @@
 """From the records to the page: a Markdown table for each table of a study, and its plots."""
 
-import functools
+import dataclasses
 import re
 import statistics
 from collections.abc import Iterator
@@ -8,19 +8,20 @@ from pathlib import Path
 
 from benchmarks.quality.records import Records
 from benchmarks.quality.significance import paired_gain
-from benchmarks.quality.study import Decoding, Row, Study, Table
+from benchmarks.quality.study import Row, Study, Table
 from t2t_sbd import atomic
 
 
-def finished(table: Table, row: Row, records: Records, split: str, beam: int) -> list[Decoding]:
-    """Of the row's seeds, those that have all of the table's columns."""
-    work = {d.run.name for d in table.work() if not records.scores(d) and not d.rerank_with}
-    decodings = table.decodings(row, split, beam)
-    return [d for d in decodings if d.run.name not in work and records.scores(d)]
+def _finished(table: Table, row: Row, records: Records) -> Row:
+    """The row with only those of its seeds that have all of the table's columns."""
+    columns = (table.decodings(row, *column) for column in table.columns)
+    lacking = {d.run.seed for column in columns for d in column if not records.scores(d)}
+    return dataclasses.replace(row, seeds=[seed for seed in row.seeds if seed not in lacking])
 
 
 def markdown(table: Table, records: Records) -> str:
-    rows = [dict(_cells(table, row, records)) for row in table.rows]
+    finished = [_finished(table, row, records) for row in table.rows]
+    rows = [dict(_cells(table, row, finished[0], records)) for row in finished]
     heads = [head for head in max(rows, key=len) if any(row.get(head) for row in rows)]
     lines = [heads, ["---"] * len(heads), *([row.get(head, "") for head in heads] for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
@@ -45,13 +46,12 @@ def write(study: Study, records: Records) -> None:
         _plot(table, records, study.page.parent / "plots" / f"{table.name}.png")
 
 
-def _cells(table: Table, row: Row, records: Records) -> Iterator[tuple[str, str]]:
+def _cells(table: Table, row: Row, rival: Row, records: Records) -> Iterator[tuple[str, str]]:
     main = table.beams[-1]
-    decodings = functools.partial(finished, table, row, records)
-    compared = decodings(table.split, main)
+    compared = table.compared(row)
 
     def scores(key: str, split: str = table.split, beam: int = main) -> list[float]:
-        return [s[key] for s in map(records.scores, decodings(split, beam)) if key in s]
+        return [s[key] for s in map(records.scores, table.decodings(row, split, beam)) if key in s]
 
     def facts(key: str) -> list[float]:
         return [records.of(decoding.run)[key] for decoding in compared]
@@ -71,8 +71,7 @@ def _cells(table: Table, row: Row, records: Records) -> Iterator[tuple[str, str]
     for beam in table.beams if table.test else ():
         yield "test" + f", beam {beam}" * (len(table.beams) > 1), _spread(scores("bleu", beam=beam))
 
-    rival = table.row(row.against) if row.against else table.rows[0]
-    others = finished(table, rival, records, table.split, main) if rival is not row else []
+    others = table.compared(rival) if rival is not row else []
     gain = others and paired_gain(*([records.counts(d) for d in ds] for ds in (compared, others)))
     yield "gain (95%)", f"{gain.mean:+.1f} ({gain.low:+.1f}, {gain.high:+.1f})" if gain else ""
     if table.test:
@@ -104,8 +103,7 @@ def _plot(table: Table, records: Records, path: Path) -> None:
     rows = {
         row.name: decodings
         for row in table.rows
-        if row.plotted
-        and (decodings := finished(table, row, records, table.split, table.beams[-1]))
+        if row.plotted and (decodings := table.compared(_finished(table, row, records)))
     }
     if not rows:
         return

@@ -111,8 +111,6 @@ class Row:
     """The name of another row of the same table, whose run has this seed too."""
     rerank_with: str = ""
     """The name of a row of the same table, which may be this one."""
-    against: str = ""
-    """The row to compare with; by default the first."""
     paper: str = ""
     """The published figure to show beside ours."""
     plotted: bool = False
@@ -131,6 +129,11 @@ class Table:
     @property
     def split(self) -> str:
         return "test" if self.test else "dev"
+
+    @property
+    def columns(self) -> list[tuple[str, int]]:
+        """Each split and beam that a row is scored at."""
+        return [("dev", self.beams[-1])] + [("test", beam) for beam in self.beams if self.test]
 
     def row(self, name: str) -> Row:
         return {row.name: row for row in self.rows}[name]
@@ -152,10 +155,13 @@ class Table:
 
         return list(map(decoding, row.seeds))
 
+    def compared(self, row: Row) -> list[Decoding]:
+        """Those that the row's gain is measured on."""
+        return self.decodings(row, self.split, self.beams[-1])
+
     def work(self) -> Iterator[Decoding]:
         """All that the table shows, with every row's first seed before any second one."""
-        columns = [("dev", self.beams[-1])] + [("test", beam) for beam in self.beams if self.test]
-        every = [d for row in self.rows for c in columns for d in self.decodings(row, *c)]
+        every = [d for row in self.rows for c in self.columns for d in self.decodings(row, *c)]
         return iter(sorted(every, key=lambda decoding: decoding.run.seed))
 
 
