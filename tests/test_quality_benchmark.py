@@ -1,6 +1,8 @@
 """The command that makes the tables of docs/results.md."""
 
 import itertools
+import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +17,7 @@ from benchmarks.quality import report
 from benchmarks.quality.records import Records
 from benchmarks.quality.significance import bleu_of, paired_gain, sentence_counts
 from benchmarks.quality.study import Study
+from t2t_sbd.run_folder import RunFolder
 
 PAIRS = list(itertools.islice(GENERATED.train_pairs(None), 1300))
 REFERENCES = [pair[1] for pair in PAIRS[:200]]
@@ -112,6 +115,17 @@ def test_a_study_is_run_once_and_reads_the_test_set_only_where_asked():
     assert page.startswith("Prose.\n") and "More prose." in page and "stale" not in page
     assert Path("plots/choice.png").read_bytes().startswith(b"\x89PNG")
     assert run("no-runs") == "" and Path("page.md").read_text() == page
+
+    # A recorded run whose folder stands halfway is trained to its end before it is used again.
+    name = output.name.split(".")[0]
+    checkpoints = RunFolder(Path("runs", name)).checkpoints
+    for checkpoint in checkpoints.ranked():
+        if checkpoint.info.update > 100:
+            shutil.rmtree(checkpoint.folder)
+    record = Path("records", f"{name}.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"decodings": {}}))
+    translations = output.read_text()
+    assert run("runs").count("Training") == 1 and output.read_text() == translations
 
 
 def test_the_results_page_is_what_the_records_give():

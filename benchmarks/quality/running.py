@@ -26,6 +26,7 @@ from t2t_sbd.run_folder import RunFolder
 from t2t_sbd.settings import split_items
 
 _TIMED_ROUNDS = 3
+_TIMED_SENTENCES = 500
 
 
 class Runner:
@@ -58,7 +59,7 @@ class Runner:
             return Translator.load(run, rerank_with=next(iter(partner), None), **options)
 
         def speed(decoding: Decoding, translator: Translator) -> float:
-            sources, _ = self._lines(decoding)
+            sources = self._lines(decoding)[0][:_TIMED_SENTENCES]
             start = time.perf_counter()
             translator.translate(sources)
             return len(sources) / (time.perf_counter() - start)
@@ -82,7 +83,7 @@ class Runner:
     def _train(self, run: Run) -> Path:
         """Takes a run to its end, from wherever it stands, and returns its folder."""
         folder, corpus = self._runs / run.name, run.corpus
-        if self._records.of(run) and RunFolder(folder).has_begun:
+        if _ended_as_recorded(RunFolder(folder), self._records.of(run)):
             return folder
         files = [*self._training_files(corpus), *corpus.files(self._data, "dev")]
         names = ("source", "target", "dev_source", "dev_target")
@@ -144,6 +145,15 @@ class Runner:
         with log.open("ab") as stream:
             if subprocess.run(command, stdout=stream, stderr=stream, check=False).returncode:
                 raise SystemExit(f"A command for {run.name} failed. See {log}.")
+
+
+def _ended_as_recorded(run: RunFolder, record: dict[str, Any]) -> bool:
+    """A record outlives its folder, so the folder may be a later attempt that was cut short."""
+    return (
+        run.has_begun
+        and run.checkpoints.numbered()[-1].info.progress["update"] == record.get("updates")
+        and str(run.checkpoints.ranked()[0]) == record["checkpoint"]
+    )
 
 
 def _facts(run: RunFolder) -> dict[str, Any]:
