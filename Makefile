@@ -14,12 +14,13 @@ quickstart: .venv/installed
 	@echo; echo "See the curves with: $(BIN)/tensorboard --logdir=t2t_runs"
 
 test: .venv/installed
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Runs the exports under the TensorFlow that the stock server is built from; a 600 MB download.
 test-serving-2.20: .venv/installed

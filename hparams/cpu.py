@@ -45,5 +45,5 @@ def transformer_cpu_long() -> HParams:
 
 @register_hparams
 def transformer_cpu_long_sbd() -> HParams:
-    """`transformer_cpu_long` with the backward teacher, and a brief warm start."""
+    """`transformer_cpu_long` with the backward teacher, who learns alone only briefly."""
     return transformer_cpu_long().replace(model="transformer_sbd", sbd_warm_steps=200)

@@ -22,7 +22,7 @@ def transformer_multi30k_tiny() -> HParams:
         optimizer_adam_beta2=0.98,
         max_epochs=200,
         max_updates=8000,
-        checkpoint_steps=50,  # about one pass over the corpus
+        checkpoint_steps=50,  # about one epoch
         average_checkpoints=10,
     )
 

@@ -7,7 +7,7 @@ from t2t_sbd.registry import register_hparams
 @register_hparams
 def transformer_base_sbd() -> HParams:
     """The paper's base model: 8,192 tokens a GPU, and the 2017 schedule."""
-    return HParams(
+    return HParams().replace(
         model="transformer_sbd",
         batch_size=8192,
         learning_rate_schedule="constant*legacy",

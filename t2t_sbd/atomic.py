@@ -1,6 +1,11 @@
-"""Files and folders that appear whole or not at all, even across a crash or a power cut."""
+"""Files and folders that appear whole or not at all, even across a crash or a power cut.
+
+Each is built in a staging folder beside its destination. The writer holds a lock in that folder,
+so the next writer can tell one that a killed process left from one that is in use.
+"""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -9,40 +14,100 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-_DRAFT_PREFIX = ".partial-"
+import filelock
+
+_STAGING_PREFIX = ".partial-t2t-sbd-"
 
 
 @contextlib.contextmanager
-def publishing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path to fill with a file or a folder, then renames it to `path`.
+def publishing(path: Path, *, replace_folder: bool = False) -> Iterator[Path]:
+    """Yield a path to fill with a file or a folder, then move that to `path`.
 
-    A file replaces an existing file. A folder never replaces a folder that holds anything.
+    A file replaces an existing file and keeps its permissions. A folder fills an existing vacant
+    one, which may be a mount point. It replaces any other only under `replace_folder`.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=path.parent) as scratch:
-        draft = Path(scratch, path.name)
-        yield draft
-        for written in [*draft.rglob("*"), draft]:
+    filling = path.is_dir() and is_vacant(path) and not replace_folder
+    with _staging(path if filling else path.parent) as staging:
+        new = staging / "new" / path.name
+        new.parent.mkdir()
+        yield new
+        for written in [*new.rglob("*"), new]:
             _flush(written)
-        draft.replace(path)
-    _flush(path.parent)
+        if new.is_file():
+            _replace_file(new, path)
+        elif filling:
+            # Folders go first, because files such as run.json say that the rest is there.
+            for entry in sorted(new.iterdir(), key=lambda entry: (entry.is_file(), entry.name)):
+                entry.rename(path / entry.name)
+        elif replace_folder and path.exists():
+            _replace_folder(new, path, staging / "old")
+        else:
+            new.rename(path)
+        _flush(staging.parent)
 
 
 def write_json(path: Path, value: Any) -> None:
-    with publishing(path) as draft:
-        draft.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+    """Write a JSON file atomically."""
+    with publishing(path) as new:
+        # A file name that is not UTF-8 holds surrogates, which become JSON's own escapes.
+        text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+        new.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def is_vacant(folder: Path) -> bool:
+    """Return whether a folder is absent, or holds nothing of the user's."""
+    names = (entry.name for entry in folder.iterdir()) if folder.exists() else ()
+    return all(name == "lost+found" or name.startswith(_STAGING_PREFIX) for name in names)
 
 
 def remove_folder(path: Path) -> None:
-    """Deletes a folder so that no half of it is ever seen under its name."""
-    with tempfile.TemporaryDirectory(prefix=_DRAFT_PREFIX, dir=path.parent) as scratch:
-        path.rename(Path(scratch, path.name))
+    """Delete a folder so that no half of it is ever seen under its name."""
+    with _staging(path.parent) as staging:
+        path.rename(staging / "old")
 
 
-def remove_drafts(folder: Path) -> None:
-    """Clears what a killed writer left. The caller must be the only writer of `folder`."""
-    for draft in folder.glob(f"{_DRAFT_PREFIX}*"):
-        shutil.rmtree(draft)
+def remove_abandoned(folder: Path) -> None:
+    """Delete the staging folders that killed writers left in `folder`."""
+    for staging in folder.glob(f"{_STAGING_PREFIX}*"):
+        # A live writer's cannot be locked, and another user's cannot be opened.
+        with contextlib.suppress(OSError), filelock.FileLock(staging / "lock", blocking=False):
+            shutil.rmtree(staging)
+
+
+@contextlib.contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(folder)
+    staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=folder))
+    try:
+        with filelock.FileLock(staging / "lock"):
+            yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _replace_file(new: Path, path: Path) -> None:
+    if path.is_file():
+        old = path.stat()
+        for owner in [(-1, old.st_gid), (old.st_uid, -1)]:
+            with contextlib.suppress(PermissionError):
+                os.chown(new, *owner)
+        shutil.copymode(path, new)
+    try:
+        new.replace(path)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        shutil.copyfile(new, path)  # A file that is mounted by itself can only be overwritten.
+
+
+def _replace_folder(new: Path, path: Path, aside: Path) -> None:
+    path.rename(aside)
+    try:
+        new.rename(path)
+    except BaseException:
+        aside.rename(path)
+        raise
 
 
 def _flush(path: Path) -> None:

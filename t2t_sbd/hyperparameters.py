@@ -1,18 +1,26 @@
-"""Every hyperparameter, with its default (that of `transformer_base`) and its help."""
+"""The hyperparameters that all models share. The defaults are those of `transformer_base`."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, ClassVar
 
+from t2t_sbd import registry
 from t2t_sbd.errors import UserError, unknown_name
 from t2t_sbd.settings import Settings, setting
 
-SCHEDULE_FACTORS = ("constant", "linear_warmup", "rsqrt_decay", "rsqrt_hidden_size", "legacy")
+SCHEDULE_FACTORS = (
+    "constant",
+    "linear_warmup",
+    "linear_decay",
+    "rsqrt_decay",
+    "rsqrt_hidden_size",
+    "legacy",
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class HParams(Settings):
-    """What decides a model and how it learns."""
+    """What decides a model and how it learns. A model adds its own settings in a subclass."""
 
     KIND: ClassVar[str] = "hyperparameter"
     REMEDIES: ClassVar[Mapping[str, str]] = {
@@ -56,7 +64,7 @@ class HParams(Settings):
     relu_dropout: float = setting(0.1, "Dropout inside feed-forward blocks.", least=0, below=1)
     label_smoothing: float = setting(0.1, "Probability given to wrong labels.", least=0, below=1)
     rdrop_weight: float = setting(
-        0.0, "R-Drop's alpha: how hard two passes under dropout are pulled together.", least=0
+        0.0, "R-Drop's alpha: how hard two predictions under dropout are pulled together.", least=0
     )
 
     batch_size: int = setting(4096, "Tokens a replica takes at once, padding included.", least=1)
@@ -66,7 +74,7 @@ class HParams(Settings):
     max_length: int = setting(256, "Pairs with more pieces on a side are not trained on.", least=2)
     tokens_per_pass: int = setting(
         0,
-        "Larger batches are split into passes with the same gradient; 0 fits them to the memory.",
+        "The most tokens in a micro-batch, into which batches are split; 0 fits the memory.",
         least=0,
     )
     precision: str = setting(
@@ -86,38 +94,10 @@ class HParams(Settings):
     optimizer_adam_epsilon: float = setting(1e-9, "Adam's epsilon.", least=1e-30)
     clip_grad_norm: float = setting(0.0, "Limit on an update's gradient norm; 0 is none.", least=0)
 
-    max_epochs: int = setting(100, "Passes over the corpus in a run of no given length.", least=1)
+    max_epochs: int = setting(100, "Epochs in a run of no given length.", least=1)
     max_updates: int = setting(300_000, "Upper limit on such a run's updates.", least=1)
     checkpoint_steps: int = setting(1000, "The default of `--local_eval_frequency`.", least=1)
     average_checkpoints: int = setting(5, "Last checkpoints averaged when a run ends.", least=1)
-
-    sbd_annealing: bool = setting(True, "Weigh the terms by λ (Eq. 10), or add them (Eq. 8).")
-    sbd_warm_steps: int = setting(
-        0,
-        "w of Eq. 11; 0 takes 15 passes over the corpus, but at most a tenth of the run.",
-        least=0,
-    )
-    sbd_lambda_floor: float = setting(0.0, "λ falls no lower than this.", least=0, below=1)
-    sbd_wake_steps: int = setting(
-        0, "Updates after w over which the weights that then start reach the full rate.", least=0
-    )
-    sbd_temperature: float = setting(1.0, "Of logit distillation.", least=0.1)
-    sbd_logit_weight: float = setting(1.0, "Weight of logit distillation.", least=0)
-    sbd_hidden_weight: float = setting(1.0, "Weight of hidden-state distillation.", least=0)
-    sbd_stop_teacher_gradient: bool = setting(
-        True, "Keep the distillation gradient out of the backward decoder."
-    )
-
-    bd_sampling_rate: float = setting(
-        0.5, "The final share of stage 2's input that Decoder 1 supplies.", least=0, below=1
-    )
-    bd_sampling_steps: int = setting(50_000, "Updates over which that share rises.", least=1)
-    bd_syntax_weight: float = setting(
-        0.0, "Weight of the syntax loss, which needs parses.", least=0
-    )
-    bd_syntax_temperature: float = setting(
-        1.0, "The tree distance over which the syntax head's target falls by e.", least=0.01
-    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -139,19 +119,50 @@ class HParams(Settings):
         return self.num_decoder_layers or self.num_hidden_layers
 
     @property
-    def learns_syntax(self) -> bool:
-        return self.bd_syntax_weight > 0
-
-    @property
     def schedule_factors(self) -> list[str]:
         return [factor.strip() for factor in self.learning_rate_schedule.split("*")]
 
+    def replace(self, **changes: Any) -> "HParams":
+        """Return a copy with some values changed, of the class that its model declares.
+
+        When the model changes, the settings that the new one lacks are dropped.
+        """
+        model = changes.get("model", self.model)
+        cls = hparams_class(model, changes)
+        kept = {name: value for name, value in self.values().items() if name in cls.declared()}
+        return cls.of(**kept | changes)
+
+    def with_changes(self, texts: Mapping[str, str]) -> "HParams":
+        """Return a copy with the changes that a user wrote, as texts by name."""
+        changed = self.replace(**hparams_class(texts.get("model", self.model), texts).parse(texts))
+        changed.check_changes(texts.keys())
+        return changed
+
+    def check_changes(self, names: Collection[str]) -> None:
+        """Refuse a change that has no effect beside the other values. A model's class may."""
+
+    def architecture(self) -> dict[str, Any]:
+        """Return the values that decide what the weights mean, the model's name among them."""
+        return {name: v for name, v in self.values().items() if self.declared()[name].architecture}
+
     def differences(self, other: "HParams", *, architecture: bool) -> list[str]:
-        """Phrases that name where `other` differs, in or outside the architecture."""
+        """Return phrases that name where `other` differs, in or outside the architecture."""
+        theirs = other.values()
         return [
-            f"{field.name} is {getattr(self, field.name)} in the run, "
-            f"{getattr(other, field.name)} now"
-            for field in dataclasses.fields(self)
-            if field.metadata["architecture"] == architecture
-            and getattr(self, field.name) != getattr(other, field.name)
+            f"{name} is {value} in the run, {theirs[name]} now"
+            for name, value in self.values().items()
+            if self.declared()[name].architecture == architecture
+            and value != theirs.get(name, value)
         ]
+
+
+def hparams_class(model: str, names: Iterable[str] = ()) -> type[HParams]:
+    """Return the class of a model's settings, and refuse any of `names` that is another's."""
+    cls = registry.models[model].hparams_class
+    for name in set(names) - cls.declared().keys():
+        for other in registry.models.names():
+            if name in registry.models[other].hparams_class.declared():
+                raise UserError(
+                    f"The model {model} does not use {name}. Drop it, or choose --model={other}."
+                )
+    return cls

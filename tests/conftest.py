@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import pytest
 
-from t2t_sbd.cli.quiet import import_tensorflow
+from t2t_sbd.runtime import start_tensorflow
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
-import_tensorflow()
+start_tensorflow()
 
 import tensorflow as tf  # noqa: E402
 from tiny import TINY_RUN, UNTIED, UNTIED_VOCABULARY  # noqa: E402

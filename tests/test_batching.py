@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from tiny import sentences
 
 from t2t_sbd.data import batching, shards
@@ -42,10 +43,10 @@ def test_an_epoch_has_every_pair_once_within_the_token_budget(data, shapes):
     expected = [(tuple(s), tuple(t)) for s, t in PAIRS if len(t) <= 30]
     assert collections.Counter(pairs_in(batches)) == collections.Counter(expected)
     assert stream.too_long == len(PAIRS) - len(expected) > 0
-    assert max(side.size for batch in batches for side in batch) <= 400
+    assert max(side.size for batch in batches for side in batch[:2]) <= 400
     assert stream.batches_per_epoch == pytest.approx(len(batches), rel=0.15)
     if shapes:
-        assert {side.shape[1] % 8 for batch in batches for side in batch} == {0}
+        assert {side.shape[1] % 8 for batch in batches for side in batch[:2]} == {0}
     else:
         assert np.mean(np.concatenate([(b.target > 0).ravel() for b in batches])) > 0.9
     if "few" in shapes:
@@ -79,3 +80,12 @@ def test_reversed_data_swaps_the_sides(data):
         epoch(BatchStream(d, Buckets(400, 64), 1)) for d in (data, data.reversed())
     )
     assert sorted(pairs_in(backward)) == sorted((t, s) for s, t in pairs_in(forward))
+
+
+def test_the_stream_has_no_autotuner_whose_thread_closing_would_wait_for(data, monkeypatch):
+    started, iterate = [], tf.data.Dataset.as_numpy_iterator
+    monkeypatch.setattr(
+        tf.data.Dataset, "as_numpy_iterator", lambda d: started.append(d) or iterate(d)
+    )
+    next(BatchStream(data, Buckets(400, 64), 1).read(Position(0, 0)))
+    assert [dataset.options().autotune.enabled for dataset in started] == [False]

@@ -12,7 +12,7 @@ from tiny import GENERATED, write_text
 
 from t2t_sbd.data.lines import read_lines
 from t2t_sbd.evaluation import comparison
-from t2t_sbd.evaluation.bleu import make_bleu
+from t2t_sbd.evaluation.metrics import make_bleu
 
 
 def test_bleu_is_sacrebleus(command):

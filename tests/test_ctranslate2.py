@@ -1,5 +1,6 @@
 """The CTranslate2 export scores tokens as we do."""
 
+import dataclasses
 from pathlib import Path
 
 import ctranslate2
@@ -9,11 +10,14 @@ import sentencepiece
 import tensorflow as tf
 from tiny import GENERATED, tiny_model
 
-from t2t_sbd import Translator, UserError, registry
+from t2t_sbd import Run, Translator, UserError, registry
 from t2t_sbd.data.batch import pad
 from t2t_sbd.decoding.scoring import token_log_probs
 from t2t_sbd.export.ctranslate2 import export_ctranslate2
-from t2t_sbd.run_folder import RunFolder
+from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.models.transformer import Transformer
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.settings import setting
 from t2t_sbd.tokens import EOS
 
 SOURCES, TARGETS = zip(*GENERATED.test_pairs(None)[:30], strict=True)
@@ -60,9 +64,41 @@ def test_every_layout(untied_run, changes):
     assert_same_scores("ct2", model, vocabulary)
 
 
-@pytest.mark.parametrize(
-    "name", sorted(set(registry.models.names()) - {"transformer", "transformer_sbd"})
-)
-def test_other_models_are_refused_by_name(name):
-    with pytest.raises(UserError, match=f"cannot express {name}"):
-        export_ctranslate2(tiny_model(name), None, Path("ct2"), "float32")
+@pytest.mark.parametrize("name", registry.models.names())
+def test_every_model_is_reproduced_or_refused_by_name(name, untied_run):
+    vocabulary = RunFolder(untied_run).vocabulary
+    model = tiny_model(name, vocabulary.size)
+    if model.right_to_left or model.memory_count > 1:
+        with pytest.raises(UserError, match=f"cannot express {name}"):
+            export_ctranslate2(model, vocabulary, Path("ct2"), "float32")
+        assert list(Path().iterdir()) == []
+    else:
+        export_ctranslate2(model, vocabulary, Path("ct2"), "float32")
+        assert_same_scores("ct2", model, vocabulary)
+
+
+def test_what_it_does_not_know_is_refused(untied_run):
+    @dataclasses.dataclass(frozen=True)
+    class WindowHParams(HParams):
+        window: int = setting(500, "", architecture=True)
+
+    class Sharper(Transformer):
+        def step(self, *arguments):
+            logits, cache = super().step(*arguments)
+            return 1.1 * logits, cache
+
+    vocabulary, plain = RunFolder(untied_run).vocabulary, tiny_model().hparams
+    windowed = Transformer(WindowHParams(**plain.values()), vocabulary.size)
+    for model, reason in [(windowed, "window"), (Sharper(plain, vocabulary.size), "off by")]:
+        with pytest.raises(UserError, match=reason):
+            export_ctranslate2(model, vocabulary, Path("ct2"), "int8")
+    assert list(Path().iterdir()) == []
+
+
+def test_an_empty_folder_is_filled_in_place_as_a_mount_point_must_be(sbd_run):
+    Path("volume").mkdir(0o750)
+    before = Path("volume").stat()
+    Run(sbd_run).export("volume", format="ctranslate2")
+    assert Path("volume").stat()[:2] == before[:2]  # its mode and its inode
+    assert ctranslate2.Translator("volume").translate_batch([["▁The"]])[0].hypotheses[0]
+    assert not list(Path("volume").glob(".*"))

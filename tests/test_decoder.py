@@ -11,9 +11,9 @@ import pytest
 from tiny import GENERATED, ROOT, write_text
 
 from t2t_sbd import Translator, UserError
+from t2t_sbd.cli.line_reader import read_chunks
 from t2t_sbd.data.bpe import learn_bpe
-from t2t_sbd.decoding.streaming import read_chunks
-from t2t_sbd.decoding.text import split_to_fit, tidy
+from t2t_sbd.text.sentences import split_to_fit, tidy
 
 SOURCES = [source for source, _ in GENERATED.test_pairs(None)][:40]
 
@@ -119,7 +119,7 @@ def test_n_best_lists_and_scores_of_given_pairs_agree(command, sbd_run):
 
 
 @pytest.mark.parametrize("launcher", sorted(path.name for path in (ROOT / "bin").iterdir()))
-def test_help_does_not_import_tensorflow(launcher):
+def test_help_does_not_start_tensorflow(launcher):
     line = [sys.executable, "-X", "importtime", ROOT / "bin" / launcher, "--help"]
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     assert done.stdout.startswith(f"{launcher}: ") and "\n  --" in done.stdout
@@ -150,4 +150,4 @@ def test_a_space_that_the_model_never_met_is_a_plain_one(translator):
     odd = [SOURCES[0].replace(" ", space) for space in "\xa0\t\u202f\u3000"]
     assert translator.translate(odd) == translator.translate(SOURCES[:1]) * 4
     french = learn_bpe(["Bonjour\xa0! Ça va\xa0?"], 300, 0)
-    assert "\xa0" not in french.strange_spaces and "\t" in french.strange_spaces
+    assert "\xa0" not in french.unknown_whitespace and "\t" in french.unknown_whitespace

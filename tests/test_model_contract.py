@@ -1,11 +1,23 @@
 """What holds for every registered model."""
 
+import dataclasses
 import functools
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import NO_DROPOUT, VOCAB, as_tensors, random_batch, rows_of, sentences, tiny_model
+from tiny import (
+    NO_DROPOUT,
+    VOCAB,
+    as_tensors,
+    batch_for,
+    phase_at,
+    random_batch,
+    rows_of,
+    sentences,
+    tiny_model,
+)
 
 from t2t_sbd import registry
 from t2t_sbd.data.batch import Batch, pad
@@ -17,8 +29,9 @@ from t2t_sbd.decoding.translator import Translator
 from t2t_sbd.export.saved_model import SavedTranslator, export_saved_model
 from t2t_sbd.export.servables import TextServable
 from t2t_sbd.layers.context import Context
-from t2t_sbd.layers.order import teacher_forcing, writing_order
-from t2t_sbd.models.loading import get_weights, set_weights
+from t2t_sbd.layers.order import writing_order
+from t2t_sbd.models.phases import Phase
+from t2t_sbd.runs.loading import get_weights, set_weights
 from t2t_sbd.tokens import EOS
 from t2t_sbd.training.replicas import Replicas
 from t2t_sbd.training.update import Updater
@@ -29,7 +42,7 @@ SOURCES = sentences([4, 1, 7, 3, 2], seed=5)
 
 
 def losses_of(model, batch):
-    terms = model.objective(as_tensors(batch), model.schedule(30, 10), Context()).terms
+    terms = model.objective(as_tensors(batch), phase_at(model), Context()).terms
     return {name: float(value) for name, value in terms.items()}
 
 
@@ -50,22 +63,24 @@ def test_every_weight_has_a_name_and_learns(name):
     named = model.named_weights()
     assert {id(weight) for weight in named.values()} == {id(weight) for weight in model.weights}
     with tf.GradientTape() as tape:
-        total = model.objective(as_tensors(random_batch()), model.schedule(30, 10), Context()).total
+        total = model.objective(as_tensors(batch_for(model)), phase_at(model), Context()).total
     for key, gradient in tape.gradient(total, {k: w.value for k, w in named.items()}).items():
         assert gradient is not None and np.abs(tf.convert_to_tensor(gradient)).max() > 0, key
 
 
 def test_weights_carry_everything(name):
-    first, second, batch = tiny_model(name), tiny_model(name, seed=1), random_batch()
+    first, second = tiny_model(name), tiny_model(name, seed=1)
+    batch = batch_for(first)
     assert losses_of(first, batch) != losses_of(second, batch)
     set_weights(second, get_weights(first))
     assert losses_of(first, batch) == losses_of(second, batch)
 
 
 def test_padding_changes_nothing(name):
-    model, batch = tiny_model(name), random_batch()
+    model = tiny_model(name)
+    batch = batch_for(model)
     expected = losses_of(model, batch)
-    padded = Batch(*(np.pad(field, [(0, 2), (0, 3)]) for field in batch))
+    padded = batch.map(lambda field: np.pad(field, [(0, 2), (0, 3)]))
     assert losses_of(model, padded) == pytest.approx(expected, rel=1e-5)
     alone = [losses_of(model, rows_of(batch, [row])) for row in range(4)]
     assert {k: sum(one[k] for one in alone) for k in expected} == pytest.approx(expected, rel=1e-5)
@@ -73,10 +88,9 @@ def test_padding_changes_nothing(name):
 
 def test_no_position_sees_its_label_or_a_later_one(name):
     model, batch = tiny_model(name), rows_of(random_batch(), [1])
-    cache = model.encode(tf.constant(batch.source))
 
     def logits(target):
-        return model.step(*teacher_forcing(tf.constant(target), model.right_to_left), cache)[0]
+        return model((batch.source, target))[0]
 
     turn = writing_order(tf.constant(batch.target), model.right_to_left).numpy()[0]
     for slot in range(6):
@@ -109,8 +123,8 @@ def test_batched_search_equals_searching_alone(name):
         np.testing.assert_allclose(alone.scores[0], together.scores[row], atol=1e-5)
 
 
-def test_replicas_accumulation_and_passes_give_the_gradient_of_one_batch(name):
-    batch = random_batch()
+def test_replicas_accumulation_and_micro_batches_give_the_gradient_of_one_batch(name):
+    batch = batch_for(tiny_model(name))
     unequal = [rows_of(batch, [0]), rows_of(batch, [1, 2, 3])]
 
     def prepare(count):
@@ -119,13 +133,16 @@ def test_replicas_accumulation_and_passes_give_the_gradient_of_one_batch(name):
             model = tiny_model(name, **NO_DROPOUT)
         updater = Updater(model, replicas)
 
-        def gradients(batches, term, tokens_per_pass=1000):
-            updater.tokens_per_pass = tokens_per_pass
-            schedule = {key: float(key == term) for key in model.schedule(30, 10)}
-            sums = updater.gradients(batches, (0, 1), schedule)
+        phase = phase_at(model)
+
+        def gradients(batches, term, micro_batch_tokens=1000):
+            updater.micro_batch_tokens = micro_batch_tokens
+            weights = {key: float(key == term) for key in phase.weights}
+            scalars = dict.fromkeys(phase.scalars, 0.0)
+            sums = updater.gradients(batches, (0, 1), Phase(weights, scalars))
             return tf.nest.map_structure(lambda x: replicas.strategy.reduce("SUM", x, None), sums)
 
-        return [key for key in model.schedule(30, 10) if "/" not in key], gradients
+        return list(phase.weights), gradients
 
     (terms, one), (_, two) = prepare(1), prepare(2)
     for term in terms:
@@ -138,25 +155,26 @@ def test_replicas_accumulation_and_passes_give_the_gradient_of_one_batch(name):
 
 
 def test_rdrop_adds_a_divergence_that_only_dropout_causes(name):
-    batch = as_tensors(random_batch())
-
     def losses(**changes):
-        model = tiny_model(name, bd_sampling_rate=0.0, **changes)
-        schedule = model.schedule(30, 10)
-        found = model.training_losses(batch, schedule, Context(seed=tf.constant([1, 2])))
-        return float(found.total), {k: float(v) for k, v in found.terms.items()}, schedule
+        model = tiny_model(name, **changes)
+        phase = phase_at(model)
+        phase = dataclasses.replace(phase, scalars=dict.fromkeys(phase.scalars, 0.0))
+        batch, context = as_tensors(batch_for(model)), Context(seed=tf.constant([1, 2]))
+        found = model.training_losses(batch, phase, context)
+        return float(found.total), {k: float(v) for k, v in found.terms.items()}, phase.weights
 
-    total, terms, schedule = losses(**NO_DROPOUT)
-    decoders = {"forward", "backward", "first"} & set(terms)
-    agreeing = terms | {f"{decoder}_rdrop": 0 for decoder in decoders}
+    total, terms, weights = losses(**NO_DROPOUT)
     same_total, same_terms, _ = losses(rdrop_weight=5.0, **NO_DROPOUT)
+    decoders = {term for term in terms if f"{term}_rdrop" in same_terms}
+    assert {"forward", "backward"} & set(terms) <= decoders
+    agreeing = terms | {f"{decoder}_rdrop": 0 for decoder in decoders}
     assert same_total == pytest.approx(total, rel=1e-5)
     assert same_terms == pytest.approx(agreeing, rel=1e-5, abs=1e-5)
 
     total, noisy, _ = losses(rdrop_weight=5.0)
     assert all(noisy[f"{decoder}_rdrop"] > 0.1 for decoder in decoders)
-    added = sum(schedule[decoder] * 2.5 * noisy[f"{decoder}_rdrop"] for decoder in decoders)
-    assert total == pytest.approx(added + sum(schedule[k] * noisy[k] for k in terms), rel=1e-5)
+    added = sum(weights[decoder] * 2.5 * noisy[f"{decoder}_rdrop"] for decoder in decoders)
+    assert total == pytest.approx(added + sum(weights[k] * noisy[k] for k in terms), rel=1e-5)
 
 
 def test_export_equals_the_translator_and_holds_only_what_translates(name, tmp_path):
@@ -170,3 +188,35 @@ def test_export_equals_the_translator_and_holds_only_what_translates(name, tmp_p
     stored = tf.train.list_variables(str(folder / "variables/variables"))
     needed = model.translation_weights().values()
     assert sum(np.prod(s) for _, s in stored if s) == sum(np.prod(w.shape) for w in needed)
+
+
+def test_it_is_a_keras_model_that_saves_and_loads(name):
+    model, batch = tiny_model(name), random_batch()
+    logits = model((batch.source, batch.target))
+    assert isinstance(model, keras.Model) and logits.shape == (*batch.target.shape, VOCAB)
+    printed = []
+    model.summary(print_fn=lambda text, **_: printed.append(text))
+    assert f"{sum(w.numpy().size for w in model.named_weights().values()):,}" in "".join(printed)
+    model.save("model.keras")
+    loaded = keras.saving.load_model("model.keras")
+    assert type(loaded) is type(model) and loaded.hparams == model.hparams
+    np.testing.assert_equal(get_weights(loaded), get_weights(model))
+    np.testing.assert_array_equal(loaded((batch.source, batch.target)), logits)
+
+
+def test_it_learns_to_copy(name):
+    """Only the source can tell these targets, so every part that translates has to learn."""
+    replicas, rng = Replicas(), np.random.default_rng(0)
+    with replicas.strategy.scope():
+        model = tiny_model(name, vocab=8, hidden_size=32, filter_size=32, **NO_DROPOUT)
+    updater, parsed = Updater(model, replicas), model.batch_features(model.hparams)
+
+    def copies():
+        ids = np.pad(rng.integers(2, 8, (32, 3)), [(0, 0), (0, 1)], constant_values=EOS)
+        return Batch(ids, ids, dict.fromkeys(parsed, np.tile([1, 1, 2, 0], (32, 1)))).map(np.int32)
+
+    for update in range(1, 201):
+        updater([copies()], (0, update), phase_at(model, update + 10), 0.02 * (1 - update / 200))
+    unseen = copies()
+    guesses = np.argmax(model((unseen.source, unseen.target)), axis=2)
+    assert np.mean(guesses == unseen.target) > 0.95

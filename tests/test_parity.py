@@ -14,12 +14,14 @@ from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.search import Search
 from t2t_sbd.layers.context import Context
 from t2t_sbd.layers.order import teacher_forcing
-from t2t_sbd.models.loading import build_model, get_weights, load_model, set_weights
-from t2t_sbd.run_folder import RunFolder
+from t2t_sbd.models.base import build_model
+from t2t_sbd.models.phases import Phase
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.runs.loading import get_weights, load_model, set_weights
 from t2t_sbd.t2t.checkpoint import OriginalCheckpoint, convert_weights
-from t2t_sbd.t2t.settings import convert_hparams
-from t2t_sbd.training.learning_rate import learning_rate
+from t2t_sbd.t2t.hparams_json import convert_hparams
 from t2t_sbd.training.replicas import Replicas
+from t2t_sbd.training.schedules import learning_rate
 from t2t_sbd.training.update import Updater
 
 RECORDED = ["checkpoint", "checkpoint_postnorm"]
@@ -33,8 +35,8 @@ def logits_of(model, recorded):
 
 
 def loss_of(model, recorded):
-    batch = as_tensors(Batch.unparsed(recorded["inputs"], recorded["targets"]))
-    total = model.objective(batch, {"forward": 1.0}, Context()).total
+    batch = as_tensors(Batch(recorded["inputs"], recorded["targets"]))
+    total = model.objective(batch, Phase({"forward": 1.0}), Context()).total
     return total / np.count_nonzero(recorded["targets"])
 
 
@@ -115,13 +117,13 @@ def test_adam_steps(reference, reference_runs):
     set_weights(model, run.choose()[1])
     updater, batch = (
         Updater(model, replicas),
-        Batch.unparsed(recorded["inputs"], recorded["targets"]),
+        Batch(recorded["inputs"], recorded["targets"]),
     )
     for done in range(3):
         update = int(steps["global_step"][done]) + 1
         rate = learning_rate(hparams, update)
         assert rate == pytest.approx(steps["learning_rate"][done], rel=1e-6)
-        results = updater([batch], (0, update), {"forward": 1.0}, rate)
+        results = updater([batch], (0, update), Phase({"forward": 1.0}), rate)
         assert results["loss"] == pytest.approx(steps["loss"][done], abs=2e-5)
         if after := with_prefix(steps, f"after{done + 1}:"):
             # A step is 1.7e-3. Where a gradient is near epsilon, its rounding shows in the step.

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from tiny import write_corpus, write_text
 
+from t2t_sbd.data.batch import PARENTS
 from t2t_sbd.data.batching import BatchStream, Buckets, Position
 from t2t_sbd.data.bpe import learn_bpe
 from t2t_sbd.data.lines import read_lines
@@ -94,9 +95,9 @@ def test_parses_stay_with_their_pairs_through_filters_and_shuffles(command):
     write_text("train.de.conllu", [tree(words) for words in letters if words])
     outcome = command("datagen", **write_corpus(pairs), vocab_size=2000, check=True)
     data = PreparedData.open(Path(outcome.out.strip()))
-    batch, _ = next(BatchStream(data, Buckets(10**5, 256), 0).read(Position(0, 0)))
+    batch, _ = next(BatchStream(data, Buckets(10**5, 256), 0, [PARENTS]).read(Position(0, 0)))
     assert 180 < len(batch.target) < 197
-    for target, parents in zip(batch.target, batch.parents, strict=True):
+    for target, parents in zip(batch.target, batch.features[PARENTS], strict=True):
         words = data.vocabulary.decode([[i] for i in target if i > 1])
         assert parents[parents > 0].tolist() == [words.index(min(words)) + 1] * len(words)
 

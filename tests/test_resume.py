@@ -1,7 +1,6 @@
-"""Real processes, killed at random moments, end where an unbroken run does."""
+"""Real processes, killed at seeded random moments, end where an unbroken run does."""
 
 import json
-import os
 import random
 import signal
 import subprocess
@@ -11,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tiny import GENERATED, ROOT, TINY_RUN, events, write_corpus
+from tiny import GENERATED, ROOT, TINY_RUN, events, isolated, write_corpus
 
-from t2t_sbd.run_folder import RunFolder
+from t2t_sbd.runs.folder import RunFolder
 
 UPDATES = 60
 
@@ -56,7 +55,9 @@ def assert_same_run(first, second, tolerance=0.0):
     for a, b in [*pairs, [c.optimizer() for c in newest]]:
         for name in a:
             np.testing.assert_allclose(a[name], b[name], 0, tolerance, err_msg=name)
-    assert newest[0].info.progress | {"seconds": 0} == newest[1].info.progress | {"seconds": 0}
+    assert vars(newest[0].info.progress) | {"seconds": 0} == vars(newest[1].info.progress) | {
+        "seconds": 0
+    }
     for folder, tags in [("", ["loss", "sbd/lambda"]), ("eval", ["loss", "bleu"])]:
         a, b = events(Path(first, folder)), events(Path(second, folder))
         for tag in tags:
@@ -72,7 +73,7 @@ def test_kills_and_signals_change_nothing(command, replicas, precision):
     flags["output_dir"] = "broken"
 
     with start_and_wait_for(11, flags) as process:
-        time.sleep(random.uniform(0, 0.3))
+        time.sleep(random.Random(replicas).uniform(0, 0.3))
         process.kill()
     with start_and_wait_for(22, flags) as process:
         number = signal.SIGTERM if replicas == 1 else signal.SIGINT
@@ -92,13 +93,10 @@ def test_kills_and_signals_change_nothing(command, replicas, precision):
 
 def test_two_workers_equal_two_replicas_and_resume_after_one_is_killed(command):
     """TensorFlow's workers listen on every interface, so they get a network of their own."""
-    isolated = ["unshare", "--net", "--map-root-user"]
-    if sys.platform != "linux" or subprocess.run([*isolated, "true"]).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("no network namespaces here")
     flags = flags_for(train_steps=30)
     command("trainer", **flags, cpu_replicas=2, output_dir="replicas", check=True)
     line = json.dumps(command_line(flags | {"output_dir": "workers"}))
-    subprocess.run([*isolated, sys.executable, ROOT / "tests/two_workers.py", line], check=True)
+    subprocess.run([*isolated(), sys.executable, ROOT / "tests/two_workers.py", line], check=True)
     assert "after update 10" in Path("worker-1.log").read_text()
     assert_same_run("workers", "replicas", tolerance=1e-5)
     writers = {path.name.split(".")[-3] for path in Path("workers").rglob("events.*")}

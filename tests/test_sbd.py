@@ -1,13 +1,17 @@
 """SBD-NMT's decoders and loss terms, against NumPy and plain autodiff."""
 
+import dataclasses
+import types
+
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import VOCAB, as_tensors, log_softmax, random_batch, tiny_model
+from tiny import VOCAB, as_tensors, log_softmax, phase_at, random_batch, tiny_model
 
 from t2t_sbd.data.batch import pad
 from t2t_sbd.layers.context import Context
 from t2t_sbd.layers.order import teacher_forcing
+from t2t_sbd.models.phases import Phase, Point
 from t2t_sbd.tokens import EOS
 
 TERMS = ("forward", "backward", "logit_kd", "hidden_kd")
@@ -15,9 +19,11 @@ TERMS = ("forward", "backward", "logit_kd", "hidden_kd")
 
 def states_of(model, decoder, source, target, right_to_left):
     context = Context()
-    memory = model._encode(tf.constant(source), context)
+    memory = model.read_source(tf.constant(source), context)
     forcing = teacher_forcing(tf.constant(target), right_to_left)
-    return model._decode(decoder, forcing, [memory], context).numpy().reshape(*target.shape, -1)
+    return (
+        model.decode(decoder, forcing, [memory], context).states.numpy().reshape(*target.shape, -1)
+    )
 
 
 def test_backward_mask_is_the_mirror_image():
@@ -70,7 +76,7 @@ def test_each_term_and_their_total_equal_numpy():
         .mean(axis=1)
         .sum(),
     }
-    losses = model.objective(as_tensors(batch), model.schedule(40, 10), Context())
+    losses = model.objective(as_tensors(batch), phase_at(model, 40), Context())
     assert {k: float(v) for k, v in losses.terms.items()} == pytest.approx(expected, rel=1e-5)
     distillation = 0.7 * expected["logit_kd"] + 1.3 * expected["hidden_kd"]
     total = 0.75**2 * expected["forward"] + 0.25 * expected["backward"] + 0.1875 * distillation
@@ -107,9 +113,9 @@ def test_each_term_and_their_total_equal_numpy():
 )
 def test_rows_of_table_5(changes, update, expected):
     model = tiny_model("transformer_sbd", **changes)
-    schedule = model.schedule(update, 10)
-    assert schedule == expected
-    losses = model.objective(as_tensors(random_batch()), schedule, Context())
+    phase = phase_at(model, update)
+    assert {**phase.weights, **phase.scalars} == expected
+    losses = model.objective(as_tensors(random_batch()), phase, Context())
     assert set(losses.terms) == set(expected) - {"sbd/lambda"}
 
 
@@ -117,10 +123,39 @@ def test_rows_of_table_5(changes, update, expected):
 @pytest.mark.parametrize("term", ["logit_kd", "hidden_kd"])
 def test_distillation_reaches_the_teacher_only_if_asked(term, stop):
     model = tiny_model("transformer_sbd", sbd_stop_teacher_gradient=stop)
-    schedule = {"forward": 0.0, "backward": 0.0, term: 1.0}
+    phase = Phase({"forward": 0.0, "backward": 0.0, term: 1.0})
     with tf.GradientTape() as tape:
-        total = model.objective(as_tensors(random_batch()), schedule, Context()).total
+        total = model.objective(as_tensors(random_batch()), phase, Context()).total
     scales = [decoder.norm.scale.value for decoder in (model.decoder, model.backward_decoder)]
     student, teacher = (np.abs(g).max() for g in tape.gradient(total, scales))
     assert student > 0
     assert (teacher == 0) == stop
+
+
+@pytest.mark.parametrize(
+    ("changes", "run", "w"),
+    [
+        ({}, {"max_updates": 600, "updates_per_epoch": 2}, 30),
+        ({}, {"max_updates": 6000, "updates_per_epoch": 200}, 600),
+        ({}, {"max_updates": 100_000, "updates_per_epoch": 200}, 3000),
+        ({}, {"max_updates": 100_000, "problem": types.SimpleNamespace(sbd_warm_steps=999)}, 999),
+        ({}, {"max_updates": 5, "updates_per_epoch": 200}, 1),
+        ({"sbd_warm_steps": 900}, {"max_updates": 1000, "updates_per_epoch": 200}, 900),
+    ],
+)
+def test_the_teacher_learns_alone_for_a_time_that_suits_the_run(changes, run, w):
+    model = tiny_model("transformer_sbd", **changes)
+    state = model.phase(Point(1, **run)).state
+    last, first = (model.phase(Point(update, **run, state=state)) for update in (w, w + 1))
+    assert list(last.weights) == ["backward"] and "sbd_warm_steps" in last.cannot_translate
+    assert "forward" in first.weights and not first.cannot_translate
+
+
+@pytest.mark.parametrize(("seconds_per_update", "expected"), [(1, 60), (0.01, 150)])
+def test_under_a_time_limit_w_is_fixed_once_known(seconds_per_update, expected):
+    model, state = tiny_model("transformer_sbd"), {}
+    for done in range(400):
+        limit = 600 if done < 300 else 60_000
+        point = Point(done + 1, done * seconds_per_update, max_seconds=limit, state=state)
+        state = model.phase(dataclasses.replace(point, updates_per_epoch=10)).state
+        assert state["warm_steps"] == (expected if done >= expected else None)

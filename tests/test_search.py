@@ -15,10 +15,10 @@ from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.proposals import best_tokens
 from t2t_sbd.decoding.pruning import prune
 from t2t_sbd.decoding.search import Search
-from t2t_sbd.evaluation.bleu import make_bleu
+from t2t_sbd.evaluation.metrics import make_bleu
+from t2t_sbd.layers.beams import PerBeam
 from t2t_sbd.layers.order import teacher_forcing
-from t2t_sbd.models.loading import load_backward_model
-from t2t_sbd.run_folder import RunFolder
+from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.tokens import EOS
 
 SMALL = 4
@@ -39,8 +39,35 @@ def search(model, sources, *prefix, blank=(), **changes):
 def next_log_probs(model, source, targets):
     """With no cache and no search: [targets, length, vocab]."""
     target = tf.constant(pad(targets))
-    cache = model.encode(tf.constant([source] * len(targets)))
-    return log_softmax(model.step(*teacher_forcing(target), cache)[0]).reshape(*target.shape, -1)
+    return log_softmax(model.logits(tf.constant([source] * len(targets)), target))
+
+
+class Recurrent:
+    """A model whose only memory is a state for each beam."""
+
+    vocab_size, right_to_left = SMALL, False
+
+    def __init__(self):
+        rng = np.random.default_rng(0)
+        self.inputs, self.mix, self.out = (
+            rng.normal(size=shape).astype("float32") for shape in [(SMALL, 5), (5, 5), (5, SMALL)]
+        )
+
+    def encode(self, source):
+        real = tf.cast(source > 0, tf.float32)[:, :, None]
+        return {"state": PerBeam(tf.reduce_sum(tf.gather(self.inputs, source) * real, 1, True))}
+
+    def step(self, ids, positions, bias, cache):
+        assert cache["state"].value.shape[2] == 5
+        state = tf.tanh(cache["state"].value @ self.mix + tf.gather(self.inputs, ids))
+        return tf.reshape(state @ self.out, [-1, SMALL]), {"state": PerBeam(state)}
+
+    def logits(self, source, target):
+        cache, steps = self.encode(source), []
+        for ids in tf.unstack(teacher_forcing(target).inputs, axis=1):
+            logits, cache = self.step(ids[:, None], None, None, cache)
+            steps.append(logits)
+        return tf.stack(steps, axis=1)
 
 
 def enumerate_all(model, source, most_words):
@@ -57,7 +84,7 @@ def enumerate_all(model, source, most_words):
     ("alpha", "min_length", "prefix"), [(0.0, 0, ()), (0.6, 2, ()), (3.0, 1, ()), (1.0, 0, (3,))]
 )
 def test_a_wide_beam_equals_exhaustive_search(alpha, min_length, prefix):
-    model = tiny_model(vocab=SMALL, seed=int(10 * alpha))
+    model = Recurrent() if min_length == 2 else tiny_model(vocab=SMALL, seed=int(10 * alpha))
     changes = {"beam_size": 243, "alpha": alpha, "min_length": min_length, "extra_length": 2}
     given = [[prefix] * 3] if prefix else []
     n_best = search(model, SOURCES, *given, blank=[0], return_beams=True, **changes)
@@ -130,7 +157,11 @@ def test_pruning_all_but_the_best_is_greedy():
 
 
 def test_an_ensemble_is_the_mean_of_probabilities():
-    members = [tiny_model(vocab=SMALL), tiny_model("transformer_abd", SMALL, seed=1, hidden_size=8)]
+    members = [
+        tiny_model(vocab=SMALL),
+        tiny_model("transformer_abd", SMALL, seed=1, hidden_size=8),
+        Recurrent(),
+    ]
     changes = {"alpha": 0.0, "return_beams": True, "extra_length": 3}
     for ids, score in search(Ensemble(members), SOURCES[:1], **changes)[0]:
         target = [*ids, EOS]
@@ -165,7 +196,7 @@ def test_prefixes_and_ensembles_on_the_command_line(command, sbd_run, untied_run
 
 def test_reranking_with_a_runs_own_backward_decoder(sbd_run):
     forward = Translator.load(sbd_run, return_beams=True)
-    model = load_backward_model(RunFolder(sbd_run))
+    model = forward.model.backward_model()
     judges = [forward, Translator(model, forward.vocabulary, forward.options)]
     assert make_bleu("13a").corpus_score(judges[1].translate(TEXTS), [REFERENCES]).score > 30
     reranked = Translator.load(sbd_run, rerank_with=sbd_run).search(TEXTS)

@@ -5,7 +5,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +14,9 @@ import tensorflow as tf
 import tensorflow_text
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
-from tiny import GENERATED, ROOT, UNTIED, write_text
+from tiny import GENERATED, ROOT, UNTIED, isolated, write_text
 
-from t2t_sbd import Translator, UserError
+from t2t_sbd import Translator
 from t2t_sbd.data.lines import read_lines
 from t2t_sbd.export.client import connect
 
@@ -158,6 +157,14 @@ def test_decoder_tries_an_export(command, exports, capfd):
     command("decoder", **flags, decode_hparams="beam_size=1").refused("exporter")
 
 
+def test_an_export_whose_path_looks_like_a_pattern_loads(command, exports):
+    export = exports["subwords"]
+    said = command("exporter", output_dir=export.run, export_dir="export [v1]", check=True).err
+    assert "'['" in said
+    flags = {"saved_model": "export [v1]", "decode_from_file": write_text("in", TEXTS)}
+    assert command("decoder", **flags, check=True).out.splitlines() == export.expected
+
+
 def test_a_process_that_never_imports_the_package(exports):
     exports["bpe"].assert_gives_the_same(
         [sys.executable, "-c", SESSION_SCRIPT, exports["bpe"].folder]
@@ -212,24 +219,9 @@ def test_client_against_the_stand_in(command, exports, protocol, monkeypatch):
 
 
 @pytest.mark.skipif(not shutil.which("tensorflow_model_server"), reason="no such server on PATH")
-def test_a_real_server(export, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    grpc_port, rest_port = free_port(), free_port()
-    flags = [f"--port={grpc_port}", f"--rest_api_port={rest_port}", "--model_name=ende"]
-    flags += [f"--model_base_path={export.folder.parent}", "--enable_batching"]
-    with subprocess.Popen(["tensorflow_model_server", *flags]) as server:
-        try:
-            for _ in range(120):
-                try:
-                    connect(f"http://127.0.0.1:{rest_port}", "ende", 10).translate([""])
-                    break
-                except UserError:
-                    time.sleep(0.5)
-            for address in (f"http://127.0.0.1:{rest_port}", f"127.0.0.1:{grpc_port}"):
-                replies = connect(address, "ende", 60).translate(TEXTS)
-                assert [reply.translation for reply in replies] == export.expected
-        finally:
-            server.kill()
+def test_a_real_server(export):
+    script = ROOT / "tests/real_server.py"
+    export.assert_gives_the_same([*isolated(), sys.executable, script, export.folder.parent])
 
 
 def test_the_originals_signature_answers_its_recorded_request(command, reference_runs, sbd_run):

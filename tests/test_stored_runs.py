@@ -7,9 +7,13 @@ from pathlib import Path
 import pytest
 from tiny import FIXTURES
 
-from t2t_sbd import Translator
+from t2t_sbd import Translator, UserError
 from t2t_sbd.data.lines import read_lines
-from t2t_sbd.run_folder import RunFolder
+from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.training.job import Job
+from t2t_sbd.training.options import TrainOptions
 
 FORMAT_1 = FIXTURES / "format_1"
 EXPECTED = json.loads((FORMAT_1 / "more_runs/expected.json").read_bytes())
@@ -20,8 +24,6 @@ SOURCES, TARGETS = (list(read_lines(FORMAT_1 / f"train.{side}"))[:3] for side in
 def stored():
     shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("more_runs"))
     shutil.copytree(FORMAT_1 / "more_runs", ".", dirs_exist_ok=True)
-    record = Path("tuned/run.json")
-    record.write_text(record.read_text().replace("/srv/example", str(Path.cwd())))
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -38,3 +40,36 @@ def test_a_run_resumes_under_its_command_and_ends_where_it_would_have(name, stor
     assert "after update 50" in said and "Preparing" not in said and "Changed" not in said
     last = RunFolder(name).checkpoints.numbered()[-1].info
     assert last.dev_loss == pytest.approx(EXPECTED[name]["dev_loss_at_end"], rel=1e-4)
+
+
+def test_the_first_fixture_opens_and_resumes(stored, command):
+    sources, expected = (list(read_lines(Path(name))) for name in ("run/dev.source", "dev.out"))
+    assert Translator.load("run").translate(sources) == expected
+    flags = {"source": "train.en", "target": "train.de", "data_dir": "data", "output_dir": "run"}
+    said = command("trainer", **flags, train_steps=401, check=True).err
+    assert "Preparing" not in said and "after update 400" in said
+    before, after = (c.info.dev_loss for c in RunFolder("run").checkpoints.numbered()[-2:])
+    assert after == pytest.approx(before, rel=0.1)
+
+
+def test_no_live_default_reaches_a_stored_run(monkeypatch):
+    """A setting that is added without an entry in format_1.json fails here."""
+    runs = [RunFolder(path.parent) for path in FORMAT_1.rglob("run.json")]
+    given = []
+    monkeypatch.setattr(HParams, "of", classmethod(lambda cls, **v: given.append((cls, v))))
+    for run in runs:
+        _ = run.hparams
+        assert run.record.decode_defaults.keys() == DecodeOptions().remembered().keys()
+    assert len(given) == 8
+    for cls, values in given:
+        assert values.keys() == cls.declared().keys()
+
+
+def test_a_default_folder_is_found_though_its_name_lacks_the_changes(stored):
+    Path("t2t_runs").mkdir()
+    folder = Path("abd").rename("t2t_runs/transformer_cpu_abd-train.en-train.de")
+    hparams = EXPECTED["abd"]["command"][0].removeprefix("--hparams=")
+    options = TrainOptions(hparams=hparams, source="train.en", target="train.de")
+    assert Job.resolve(options).run.path == folder
+    with pytest.raises(UserError, match="other settings"):
+        Job.resolve(options.replace(hparams="transformer_cpu_abd"))

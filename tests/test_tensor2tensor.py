@@ -15,9 +15,9 @@ from t2t_sbd.data.batching import BatchStream, Buckets, Position
 from t2t_sbd.data.lines import read_lines
 from t2t_sbd.data.shards import write_shards
 from t2t_sbd.data.store import DataStore, Origin
+from t2t_sbd.data.subwords import SubwordVocabulary
 from t2t_sbd.layers.order import teacher_forcing
-from t2t_sbd.run_folder import RunFolder
-from t2t_sbd.t2t.subwords import SubwordVocabulary
+from t2t_sbd.runs.folder import RunFolder
 
 VOCABULARY = "subwords/vocab.translate_ende_multi30k.4096.subwords"
 
@@ -137,8 +137,9 @@ def test_the_checkpoint_file_chooses_and_adafactors_rate_is_not_inherited(comman
     changes = {"optimizer": "Adafactor", "learning_rate_schedule": "rsqrt_decay"}
     original = json.loads(Path("t2t/hparams.json").read_text())
     Path("t2t/hparams.json").write_text(json.dumps(original | changes))
-    outcome = command("importer", t2t_dir="t2t", vocab_file=UNTIED_VOCABULARY, output_dir="run")
-    assert "Imported t2t/averaged.ckpt-0" in outcome.err
+    folder = Path("t2t").rename("t2t [old]")  # TensorFlow would read this name as a pattern.
+    outcome = command("importer", t2t_dir=folder, vocab_file=UNTIED_VOCABULARY, output_dir="run")
+    assert "Imported t2t [old]/averaged.ckpt-0" in outcome.err
     assert "linear_warmup" in RunFolder("run").hparams.learning_rate_schedule
 
 

@@ -11,16 +11,19 @@ import filelock
 import markdown
 import numpy as np
 import pytest
-from tiny import FIXTURES, GENERATED, TINY_RUN, events, write_corpus
+from tiny import GENERATED, TINY_RUN, events, write_corpus
 
-from t2t_sbd import Translator, registry
-from t2t_sbd.checkpoints import Checkpoint, Checkpoints, Info
-from t2t_sbd.data.lines import read_lines
-from t2t_sbd.evaluation.bleu import make_bleu
-from t2t_sbd.run_folder import RunFolder
-from t2t_sbd.training import loop, opening
-from t2t_sbd.training.plan import Plan, Progress
-from t2t_sbd.training.request import Recipe, Request
+from t2t_sbd import Translator
+from t2t_sbd.decoding.engine import Engine
+from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.evaluation.metrics import make_bleu
+from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.runs.checkpoints import Checkpoint
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.training import loop
+from t2t_sbd.training.job import Job
+from t2t_sbd.training.options import TrainOptions
+from t2t_sbd.training.plan import Plan
 from t2t_sbd.training.summaries import Summaries
 
 PAIRS = list(GENERATED.train_pairs(None))[:200]
@@ -50,7 +53,7 @@ def test_tensorboard_has_the_documented_summaries(sbd_run):
     dev = {tag: dict(points) for tag, points in events(sbd_run / "eval").items()}
     assert list(dev["bleu"]) == list(dev["loss"]) == [300, 450, 600, 750]
     assert GENERATED.dev_pairs(None)[0][1].encode() in dev["samples"][750].item()
-    for decoder in ("decoder", "backward_decoder"):
+    for decoder in ("forward", "backward"):
         for kind in ("self", "source"):
             assert dev[f"attention/{decoder}/{kind}"][750][2].startswith(b"\x89PNG")
 
@@ -78,53 +81,21 @@ def test_the_average_is_the_mean_of_the_last_usable_checkpoints(sbd_run, command
     assert run.checkpoints.average().info.averaged == [300, 600, 750]
 
 
-def test_pruning_keeps_the_best_and_the_choice_follows_dev_bleu(tmp_path):
-    checkpoints, arrays = Checkpoints(tmp_path), {"w": np.zeros(1)}
-    for update, bleu in enumerate([5, 30, 10, 20, 15], 1):
-        checkpoints.save(Info(update, dev_bleu=bleu), arrays, arrays)
-        checkpoints.prune(keep=3)
-    assert [c.info.update for c in checkpoints.ranked()] == [2, 4, 5, 3]
-    assert sorted(p.parent.name for p in tmp_path.glob("*/optimizer.npz")) == [
-        "update-4",
-        "update-5",
-    ]
-    for bleu, best in [(29, "update-2"), (31, "average")]:
-        checkpoints.save(Info(5, dev_bleu=bleu, averaged=[4, 5]), arrays)
-        assert checkpoints.ranked()[0].folder.name == best
-
-
-def plan_for(updates_per_epoch, changes=None, **limits):
-    hparams = registry.hparams_sets["transformer_cpu_sbd"]().replace(**changes or {})
-    return Plan.make(hparams, updates_per_epoch, checkpoint_steps=200, **limits)
-
-
 @pytest.mark.parametrize(
-    ("plan", "updates", "warm_steps", "patience"),
+    ("updates_per_epoch", "limits", "updates", "patience"),
     [
-        (plan_for(2), 600, 30, 2000),
-        (plan_for(200), 6000, 600, 2000),
-        (plan_for(50_000), 20_000, 2000, 2000),
-        (plan_for(200, steps=100_000), 100_000, 3000, math.inf),
-        (plan_for(200, steps=100_000, problem_warm_steps=1000), 100_000, 1000, math.inf),
-        (plan_for(200, steps=5, patience=7), 5, 1, 7),
-        (plan_for(200, {"sbd_warm_steps": 900}, steps=1000), 1000, 900, math.inf),
+        (2, {}, 600, 2000),
+        (200, {}, 6000, 2000),
+        (50_000, {}, 20_000, 2000),
+        (200, {"train_steps": 100_000}, 100_000, math.inf),
+        (200, {"train_steps": 5, "eval_early_stopping_steps": 7}, 5, 7),
     ],
 )
-def test_lengths_suit_the_set_and_the_data(plan, updates, warm_steps, patience):
-    progress = Progress(seed=0)
-    plan.fix_warm_steps(progress)
-    assert (plan.updates, progress.warm_steps, plan.patience) == (updates, warm_steps, patience)
-
-
-@pytest.mark.parametrize(("seconds_per_update", "expected"), [(1, 60), (0.01, 150)])
-def test_under_a_time_limit_w_is_fixed_once_known(seconds_per_update, expected):
-    plan, progress = plan_for(10, minutes=10), Progress(seed=0)
-    for progress.update in range(400):
-        progress.seconds = progress.update * seconds_per_update
-        plan.fix_warm_steps(progress)
-        assert progress.warm_steps == (expected if progress.update >= expected else None)
-    plan_for(10, minutes=1000).fix_warm_steps(progress)
-    assert progress.warm_steps == expected
+def test_lengths_suit_the_set_and_the_data(updates_per_epoch, limits, updates, patience):
+    hparams = HParams(learning_rate_warmup_steps=300, max_epochs=30, max_updates=20_000)
+    options = TrainOptions(local_eval_frequency=200, **limits)
+    plan = Plan.make(hparams, options, updates_per_epoch)
+    assert (plan.updates, plan.patience) == (updates, patience)
 
 
 def test_hparams_alone_train_and_a_flat_score_stops_the_run(command):
@@ -132,8 +103,12 @@ def test_hparams_alone_train_and_a_flat_score_stops_the_run(command):
     outcome = command("trainer", hparams=f"{PLAIN},learning_rate_constant=0", **flags, check=True)
     assert "built-in problem" in outcome.err.splitlines()[0]
     assert "has not risen since update 2" in outcome.err
-    run = RunFolder("t2t_runs/transformer_cpu-translate_ende_generated")
+    (run,) = map(RunFolder, Path("t2t_runs").glob("transformer_cpu-translate_ende_generated-*"))
     assert run.checkpoints.numbered()[-1].info.update == 6 and 0 < len(run.dev) < 200
+    said = command("trainer", output_dir=run.path, train_steps=8, check=True).err
+    assert "give --eval_early_stopping_steps=0 and a larger --train_steps" in said
+    command("trainer", output_dir=run.path, train_steps=8, eval_early_stopping_steps=0, check=True)
+    assert run.checkpoints.numbered()[-1].info.update == 8
 
 
 def test_train_minutes_and_profile(command, data_dir):
@@ -141,7 +116,7 @@ def test_train_minutes_and_profile(command, data_dir):
     command("trainer", "--profile", **flags, train_steps=11, check=True)
     (trace,) = Path("run/plugins/profile").glob("*/*.xplane.pb")
     assert b"ResourceApplyAdam" in trace.read_bytes()
-    spent = RunFolder("run").checkpoints.numbered()[-1].info.progress["seconds"]
+    spent = RunFolder("run").checkpoints.numbered()[-1].info.progress.seconds
     outcome = command("trainer", output_dir="run", train_minutes=(spent + 0.3) / 60, check=True)
     assert "after update 11" in outcome.err and "it has trained for" in outcome.err
 
@@ -149,7 +124,7 @@ def test_train_minutes_and_profile(command, data_dir):
 @pytest.mark.parametrize(
     ("flags", "phrases"),
     [
-        ({}, ["--hparams=transformer_cpu_sbd"]),
+        ({}, ["--hparams=transformer_cpu"]),
         ({"hparams": "transformer_big_sdb"}, ["'transformer_big_sbd'"]),
         ({"hparams": "transformer_cpu,hiden_size=64"}, ["'hidden_size'"]),
         ({"hparams": "transformer_cpu,hidden_size=big"}, ["whole number"]),
@@ -164,6 +139,22 @@ def test_train_minutes_and_profile(command, data_dir):
         ({"hparams": "transformer_cpu", "schedule": "train"}, ["--local_eval_frequency"]),
         ({"hparams": "transformer_cpu", "source": "a"}, ["--target"]),
         ({"hparams": "transformer_cpu", "worker_gpu": 2}, ["sees 0 GPUs"]),
+        (
+            {"hparams": "transformer_cpu", "beam_size": 5},
+            ["--decode_hparams=beam_size=", "decoder"],
+        ),
+        ({"hparams": "transformer_cpu", "hidden_size": 5}, ["--hparams=hidden_size=VALUE."]),
+        ({"hparams": "transformer_cpu", "learning_rate": 1}, ["learning_rate_constant"]),
+        ({"hparams": "transformer_cpu", "epochs": 5}, ["max_epochs"]),
+        ({"hparams": "transformer_cpu", "colour": 5}, ["--help lists them"]),
+        ({"hparams": "transformer_cpu", "vocab_size": 10**10}, ["--vocab_size must be below"]),
+        (
+            {"hparams": "transformer_cpu", "data_dir": "a", "output_dir": "./a"},
+            ["--data_dir=a/data"],
+        ),
+        ({"hparams": "transformer_cpu", "output_dir": "M\udce4rz"}, ["UTF-8", "M\\xe4rz"]),
+        ({"hparams": "transformer_cpu", "data_dir": "M\udce4rz"}, ["UTF-8"]),
+        ({"hparams": "transformer_cpu_twin,sbd_warm_steps=3"}, ["Drop sbd_warm_steps"]),
     ],
 )
 def test_mistakes_are_refused_before_any_work(command, flags, phrases):
@@ -198,11 +189,22 @@ def test_resuming_as_something_else_is_refused(command, sbd_run):
     command("trainer", **flags).refused("newer")
 
 
-def test_a_foreign_folder_is_left_alone(command):
+@pytest.mark.parametrize("content", ["mine", "[1]", '{"format_version": 1, "name": "other"}'])
+@pytest.mark.parametrize("name", ["hparams.json", "run.json"])
+def test_a_foreign_folder_is_left_alone(command, name, content):
     Path("thesis").mkdir()
-    Path("thesis/hparams.json").write_text("mine")
-    command("trainer", hparams=PLAIN, output_dir="thesis").refused("not a run folder")
-    assert [path.read_text() for path in Path("thesis").iterdir()] == ["mine"]
+    Path("thesis", name).write_text(content)
+    command("trainer", hparams=PLAIN, output_dir="thesis").refused("thesis", "run")
+    command("decoder", output_dir="thesis").refused("thesis", "run")
+    assert [path.read_text() for path in Path("thesis").iterdir()] == [content]
+
+
+def test_huge_limits_are_harmless_and_a_huge_model_is_refused(command, data_dir):
+    flags = {"data_dir": "data", "train_steps": 1, "eval_steps": 1, **write_corpus(PAIRS[:20])}
+    huge = "max_length=1000000000,batch_size=1000000000000"
+    command("trainer", hparams=f"{PLAIN},{huge}", **flags, output_dir="run", check=True)
+    outcome = command("trainer", hparams=f"{PLAIN},hidden_size=1000000", **flags, output_dir="big")
+    outcome.refused("GiB to train", "hidden_size")
 
 
 @pytest.mark.parametrize("fault", ["full disk", "divergence"])
@@ -254,27 +256,41 @@ def test_fine_tuning_a_plain_model_into_sbd_freezes_it_until_w(command, untied_r
     name = "backward_decoder/norm/bias"
     assert not np.array_equal(weights[2][name], weights[4][name])
     command("trainer", **flags | {"warm_start_from": "run"}).refused("did not start from")
-    again = Request(Recipe(), Path("again"), None, None, warm_start_from=Path("run"))
-    assert opening.choose_hparams(RunFolder("again"), again).sbd_warm_steps == 0
+    again = Job.resolve(TrainOptions(warm_start_from="run", output_dir="again", **corpus))
+    assert again.hparams.sbd_warm_steps == 0
+    assert DecodeOptions.for_run(run) == DecodeOptions.for_run(RunFolder(untied_run))
+    assert DecodeOptions.for_run(run).lookahead == 0
 
 
 def test_a_run_that_dies_in_an_evaluation_loses_no_update(command, sbd_run, monkeypatch):
     run = RunFolder(shutil.copytree(sbd_run, "run"))
     with monkeypatch.context() as patched:
-        patched.setattr(Checkpoint, "amend", lambda *_: signal.default_int_handler(2, None))
+        patched.setattr(Checkpoint, "amend", lambda *_, **__: signal.default_int_handler(2, None))
         assert command("trainer", output_dir="run", train_steps=754, local_eval_frequency=2).status
     assert "after update 752" in command("trainer", output_dir="run", check=True).err
     assert [step for step, _ in events("run/eval")["bleu"]][-3:] == [750, 752, 754]
     assert run.checkpoints.average().info.averaged == [752, 754]
 
 
-def test_a_run_and_its_data_in_format_1_still_open(command):
-    """The fixture is never regenerated. A new format adds one beside it."""
-    shutil.copytree(FIXTURES / "format_1", ".", dirs_exist_ok=True)
-    sources, expected = (list(read_lines(Path(name))) for name in ("run/dev.source", "dev.out"))
-    assert Translator.load("run").translate(sources) == expected
-    flags = {"source": "train.en", "target": "train.de", "data_dir": "data", "output_dir": "run"}
-    said = command("trainer", **flags, train_steps=401, check=True).err
-    assert "Preparing" not in said and "after update 400" in said
-    before, after = (c.info.dev_loss for c in RunFolder("run").checkpoints.numbered()[-2:])
-    assert after == pytest.approx(before, rel=0.1)
+def test_a_signal_abandons_an_evaluation_and_the_resume_repeats_it(command, sbd_run, monkeypatch):
+    run, searched = RunFolder(shutil.copytree(sbd_run, "run")), []
+
+    def search(*_):
+        signal.raise_signal(signal.SIGTERM)
+        searched.append("to the end")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Engine, "search", search)
+        outcome = command("trainer", output_dir="run", train_steps=754, local_eval_frequency=2)
+    assert (outcome.status, searched) == (143, []) and "Saved update 752" in outcome.err
+    command("trainer", output_dir="run", check=True)
+    assert [step for step, _ in events("run/eval")["bleu"]][-3:] == [750, 752, 754]
+    assert run.checkpoints.average().info.averaged == [752, 754]
+
+
+def test_a_run_with_only_its_average_left_is_not_overwritten(command, sbd_run):
+    shutil.copytree(sbd_run, "run", ignore=shutil.ignore_patterns("update-*"))
+    before = {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+    outcome = command("trainer", hparams=PLAIN, output_dir="run", **write_corpus(PAIRS))
+    outcome.refused("can be resumed", "--warm_start_from=run")
+    assert {path: path.read_bytes() for path in before} == before

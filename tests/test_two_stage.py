@@ -3,14 +3,25 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import GENERATED, TINY_RUN, as_tensors, random_batch, tiny_model, write_corpus, write_text
+from tiny import (
+    GENERATED,
+    TINY_RUN,
+    as_tensors,
+    batch_for,
+    phase_at,
+    random_batch,
+    tiny_model,
+    write_corpus,
+    write_text,
+)
 
 from t2t_sbd import Translator
+from t2t_sbd.data.batch import PARENTS
 from t2t_sbd.layers.context import Context
 from t2t_sbd.layers.order import teacher_forcing
-from t2t_sbd.layers.syntax import attention_divergence, tree_distances
+from t2t_sbd.losses.syntax import attention_divergence, tree_distances
 from t2t_sbd.models.bd import sampled_inputs
-from t2t_sbd.run_folder import RunFolder
+from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.tokens import EOS
 
 
@@ -34,9 +45,9 @@ def test_the_states_that_stage_2_reads_do_not_depend_on_the_reference(name, monk
     model, read = tiny_model(name), []
     start = model.decoder.start
     monkeypatch.setattr(model.decoder, "start", lambda m, c: read.append(m[1]) or start(m, c))
-    batch, other = random_batch(), random_batch(target_lengths=(7, 1, 2, 2), seed=9)
+    batch, other = batch_for(model), batch_for(model, target_lengths=(7, 1, 2, 2), seed=9)
     for given in (batch, other._replace(source=batch.source), other):
-        model.objective(as_tensors(given), model.schedule(10**6, 0), training())
+        model.objective(as_tensors(given), phase_at(model, 10**6), training())
     np.testing.assert_array_equal(read[0].states, read[1].states)
     assert not np.array_equal(read[0].states, read[2].states)
 
@@ -45,9 +56,9 @@ def test_the_draft_is_the_backward_decoders_greedy_output():
     model, source = tiny_model("transformer_abd", vocab=6, seed=4), random_batch().source % 4 + 2
     source = tf.constant(np.where(random_batch().source > 0, source, 0))
     context = Context()
-    encoded = model._encode(source, context)
-    draft = model._draft(source, encoded)
-    states = model._decode(model.backward_decoder, teacher_forcing(draft), [encoded], context)
+    encoded = model.read_source(source, context)
+    draft = model.draft(source, encoded)
+    states = model.decode(model.backward_decoder, teacher_forcing(draft), [encoded], context).states
     best = np.maximum(
         EOS, np.argmax(model.embedding.logits(states, context), 1).reshape(draft.shape)
     )
@@ -76,11 +87,15 @@ def test_a_sampled_token_lands_in_the_slot_after_its_own():
     mixed = sampled_inputs(target, predicted, 0.3, training()).numpy()[:, 1:4]
     assert (mixed > 10).mean() == pytest.approx(0.3, abs=0.02)
     model = tiny_model("transformer_bd", bd_sampling_steps=100)
-    assert [model.schedule(n, 0)["bd/sampling_rate"] for n in (50, 100, 900)] == [0.25, 0.5, 0.5]
+    assert [phase_at(model, n).scalars["bd/sampling_rate"] for n in (50, 100, 900)] == [
+        0.25,
+        0.5,
+        0.5,
+    ]
 
 
 def test_tree_distances():
-    parents = random_batch([1] * 20, range(1, 21)).parents
+    parents = random_batch([1] * 20, range(1, 21), parsed=True).features[PARENTS]
     parents[-1, :20] = [*range(2, 21), 20]  # a chain, the deepest tree
     for row, distances in zip(
         parents, tree_distances(tf.constant(parents), 21).numpy(), strict=True
@@ -91,10 +106,10 @@ def test_tree_distances():
 
 @pytest.mark.parametrize("right_to_left", [False, True])
 def test_the_syntax_loss_equals_numpy(right_to_left):
-    batch = random_batch()
+    batch = random_batch(parsed=True)
     weights = np.random.default_rng(0).dirichlet(np.ones(7), (4, 7)).astype("float32")
     expected = 0.0
-    for parents, attention in zip(batch.parents, weights, strict=True):
+    for parents, attention in zip(batch.features[PARENTS], weights, strict=True):
         lengths = path_lengths(parents)
         for word in range(len(lengths)):
             seen = np.arange(word + 1, len(lengths)) if right_to_left else np.arange(word)
@@ -102,7 +117,7 @@ def test_the_syntax_loss_equals_numpy(right_to_left):
             q /= q.sum() or 1
             # A word is the input of the slot that is written next.
             expected += (q * np.log(q / attention[word, seen + (-1 if right_to_left else 1)])).sum()
-    _, target, parents = as_tensors(batch)
+    target, parents = tf.constant(batch.target), tf.constant(batch.features[PARENTS])
     closeness, forcing = -tree_distances(parents, 7) / 2, teacher_forcing(target, right_to_left)
     found = attention_divergence(tf.constant(weights), closeness, parents > 0, forcing)
     assert float(found) == pytest.approx(expected, rel=1e-5)

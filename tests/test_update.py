@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import NO_DROPOUT, random_batch, rows_of, tiny_model
+from tiny import NO_DROPOUT, phase_at, random_batch, rows_of, tiny_model
 
 from t2t_sbd.errors import UserError
 from t2t_sbd.layers.context import Context
-from t2t_sbd.models.loading import get_weights
+from t2t_sbd.models.phases import Phase
+from t2t_sbd.runs.loading import get_weights
+from t2t_sbd.training.optimizer import Optimizer
 from t2t_sbd.training.replicas import Replicas
 from t2t_sbd.training.update import Updater
 
-FORWARD = {"forward": 1.0}
+FORWARD = Phase({"forward": 1.0})
 
 
 def make(replicas=1, name="transformer", **changes):
@@ -26,14 +28,20 @@ def assert_same_weights(first, second, tolerance=0.0):
         np.testing.assert_allclose(second[name], value, 0, tolerance, err_msg=name)
 
 
-@pytest.mark.parametrize("method", ["dropout", "token_dropout"])
-def test_dropout_is_unbiased_and_independent_between_sites_and_neighbours(method):
-    context, ones = Context(seed=tf.constant([1, 2])), tf.ones([2000, 64])
+@pytest.mark.parametrize(("method", "distinct"), [("dropout", 8000), ("token_dropout", 256)])
+def test_dropout_is_unbiased_and_independent_but_for_its_shared_masks(method, distinct):
+    context, ones = Context(seed=tf.constant([1, 2])), tf.ones([8000, 512])
     first, second = (getattr(context, method)(ones, 0.2).numpy() for _ in range(2))
     assert set(np.unique(first)) == {0, 1.25}
-    assert first.mean() == pytest.approx(1, abs=0.01)
-    for a, b in [(first, second), (first[1:], first[:-1]), (first[:, 1:], first[:, :-1])]:
-        assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.02
+    assert first.mean() == pytest.approx(1, abs=0.005)
+    assert len(np.unique(first, axis=0)) == distinct
+    # Two tokens, or one token at two places, have the same mask only by that chance.
+    for a, b in [(first, second), (first[1:], first[:-1])]:
+        same = (a == b).all(axis=1).mean()
+        assert same == pytest.approx(0 if method == "dropout" else 1 / 256, abs=0.002)
+    assert abs(np.corrcoef(first[:, 1:].ravel(), first[:, :-1].ravel())[0, 1]) < 0.01
+    another = getattr(Context(seed=tf.constant([1, 3])), method)(ones, 0.2).numpy()
+    assert len(np.unique(np.vstack([first, another]), axis=0)) == 2 * distinct
     assert getattr(Context(), method)(ones, 0.2) is ones
 
 
@@ -67,18 +75,18 @@ def test_clipping_is_of_the_summed_gradient_and_both_replicas_follow_it():
 
 
 @pytest.mark.parametrize(("wake_steps", "first_step"), [(0, 1e-3), (100, 1e-5)])
-def test_warm_start_leaves_the_forward_decoder_whose_first_step_is_then_no_larger_than_the_rate(
+def test_the_teacher_only_phase_leaves_the_student_whose_first_step_is_then_the_rate(
     wake_steps, first_step
 ):
     model, updater = make(name="transformer_sbd", sbd_wake_steps=wake_steps)
     initial = get_weights(model)
     for update in range(1, 41):
-        updater([random_batch()], (0, update), model.schedule(update, 40), 1e-3)
+        updater([random_batch()], (0, update), phase_at(model, update, 40), 1e-3)
     warmed = get_weights(model)
     for name in initial:
         untouched = name.startswith(("decoder/", "hidden_map/"))
         assert np.array_equal(initial[name], warmed[name]) == untouched, name
-    updater([random_batch()], (0, 41), model.schedule(41, 40), 1e-3)
+    updater([random_batch()], (0, 41), phase_at(model, 41, 40), 1e-3)
     moved = {name: np.abs(value - warmed[name]) for name, value in get_weights(model).items()}
     np.testing.assert_allclose(moved["decoder/norm/scale"], first_step, rtol=0.02)
     assert moved["backward_decoder/norm/scale"].max() > 7e-4  # past any ramp of 41 in 100
@@ -92,11 +100,43 @@ def test_other_precisions_and_xla_follow_float32(changes, tolerance):
     runs = []
     for given in (changes, {}):
         model, updater = make(name="transformer_sbd", **given, **NO_DROPOUT)
-        schedule = model.schedule(30, 10)
-        runs.append([updater([random_batch()], (0, n), schedule, 3e-3) for n in range(5)])
+        phase = phase_at(model, 30, 10)
+        runs.append([updater([random_batch()], (0, n), phase, 3e-3) for n in range(5)])
     for ours, expected in zip(*runs, strict=True):
         assert ours == pytest.approx(expected, rel=tolerance)
     assert ("xla" in changes) or runs[0] != runs[1]
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_xla_compiles_the_products_if_and_only_if_it_is_asked_to(xla):
+    _, updater = make(xla=xla)
+    updater([random_batch()], (0, 1), FORWARD, 0.01)
+    (function,) = updater._functions.values()
+    graph = function.get_concrete_function().graph.as_graph_def()
+    compiled = [f for f in graph.library.function if f.attr["_XlaMustCompile"].b]
+    assert any(node.op == "MatMul" for f in compiled for node in f.node_def) == xla
+    assert any(node.op == "MatMul" for node in graph.node) != xla
+    with pytest.raises(UserError, match="XLA cannot compile transformer_abd"):
+        make(name="transformer_abd", xla=True)
+
+
+def test_the_optimizer_takes_any_update_rule():
+    class Descent:
+        def slots(self, name):
+            return ["last"]
+
+        def step(self, weights, taken):
+            for weight in weights:
+                weight.slots["last"].assign(weight.gradient)
+                weight.variable.assign_sub(weight.rate * weight.gradient)
+
+    variables = {"a": tf.Variable([1.0, 1.0]), "b": tf.Variable([5.0])}
+    optimizer = Optimizer(variables, Descent(), clip_norm=1.0)
+    assert optimizer.apply({"a": tf.constant([3.0, 4.0])}, tf.constant([0.5, 9.0])) == 5
+    np.testing.assert_allclose(variables["a"], [0.7, 0.6], rtol=1e-6)
+    state = optimizer.get_state()
+    assert (state["steps/a"], state["steps/b"], variables["b"][0]) == (1, 0, 5)
+    np.testing.assert_allclose(state["last/a"], [0.6, 0.8], rtol=1e-6)
 
 
 def test_an_overflow_on_one_replica_skips_the_update_on_all():
@@ -108,7 +148,9 @@ def test_an_overflow_on_one_replica_skips_the_update_on_all():
     name = "encoder/norm/bias"
     sound = gradients[name].values
     gradients[name] = type(gradients[name])([sound[0], sound[1] + np.inf])
-    assert not np.isfinite(updater._apply((gradients, terms), np.float32(0.01))["gradient_norm"])
+    assert not np.isfinite(
+        updater._apply((gradients, terms), updater.rates(FORWARD, 0.01))["gradient_norm"]
+    )
     for key, weight in model.named_weights().items():
         for copy in weight.value.values:
             np.testing.assert_array_equal(copy.numpy(), before[key])
@@ -124,27 +166,27 @@ def test_new_shapes_trace_nothing(monkeypatch):
         batches = [
             random_batch([update - i] * (update - 9), [i + 1] * (update - 9)) for i in (0, 5)
         ]
-        updater(batches * 2, (0, update), model.schedule(update, 10), 1e-3 / update)
+        updater(batches * 2, (0, update), phase_at(model, update, 10), 1e-3 / update)
     assert len(traces) == 2  # one for each replica
     assert updater._add.experimental_get_tracing_count() == 1
     assert updater._apply.experimental_get_tracing_count() == 1
 
 
-def test_running_out_of_memory_halves_the_passes(monkeypatch):
+def test_running_out_of_memory_halves_the_micro_batches(monkeypatch):
     _, updater = make(batch_size=64, tokens_per_pass=64, **NO_DROPOUT)
     batches = [random_batch()]
     expected = updater.gradients(batches, (0, 1), FORWARD)[1]["loss"]
-    one_pass, room = updater._pass_function(("forward",), frozenset()), [8]
+    (function,), room = updater._functions.values(), [8]
 
     def small_device(part, *rest):
         if part[0].source.size > room[0]:
             raise tf.errors.ResourceExhaustedError(None, None, "OOM")
-        return one_pass(part, *rest)
+        return function(part, *rest)
 
-    monkeypatch.setattr(updater, "_pass_function", lambda *_: small_device)
+    monkeypatch.setattr(updater, "_function", lambda *_: small_device)
     found = updater.gradients(batches, (0, 1), FORWARD)[1]["loss"]
     assert float(found) == pytest.approx(float(expected))
-    assert updater.tokens_per_pass == 8
+    assert updater.micro_batch_tokens == 8
     room[0] = 0
     with pytest.raises(UserError, match="tokens_per_pass"):
         updater.gradients(batches, (0, 1), FORWARD)

@@ -1,16 +1,21 @@
 """Small models, batches and files for the tests."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from t2t_sbd import registry
-from t2t_sbd.data.batch import Batch, pad
+from t2t_sbd.data.batch import PARENTS, Batch, pad
 from t2t_sbd.hyperparameters import HParams
-from t2t_sbd.models.loading import build_model
+from t2t_sbd.models.base import build_model
+from t2t_sbd.models.phases import Point
 from t2t_sbd.tokens import EOS
 
 ROOT = Path(__file__).parents[1]
@@ -31,8 +36,9 @@ GENERATED = registry.problems["translate_ende_generated"]()
 def tiny_model(model="transformer", vocab=VOCAB, seed=0, **changes):
     """Random throughout, so that a bias or a scale that is ignored shows."""
     shape = {"hidden_size": 16, "filter_size": 24, "num_heads": 2, "num_hidden_layers": 1}
-    hparams = HParams(model=model, precision="float32", **shape)
-    hparams = hparams.replace(**{"bd_syntax_weight": 0.5} | changes)
+    if model == "transformer_bd":
+        shape["bd_syntax_weight"] = 0.5
+    hparams = HParams().replace(model=model, **{"precision": "float32"} | shape | changes)
     keras.utils.set_random_seed(seed)
     built = build_model(hparams, vocab)
     rng = np.random.default_rng(seed)
@@ -41,27 +47,37 @@ def tiny_model(model="transformer", vocab=VOCAB, seed=0, **changes):
     return built
 
 
+def phase_at(model, update=30, teacher_updates=10):
+    """By default, one in which every term of every model has a weight."""
+    return model.phase(Point(update, state={"warm_steps": teacher_updates}))
+
+
 def sentences(lengths, seed, vocab=VOCAB):
     rng = np.random.default_rng(seed)
     return [[*rng.integers(2, vocab, length).tolist(), EOS] for length in lengths]
 
 
-def random_batch(source_lengths=(5, 2, 7, 1), target_lengths=(3, 6, 1, 4), seed=0):
+def random_batch(source_lengths=(5, 2, 7, 1), target_lengths=(3, 6, 1, 4), seed=0, parsed=False):
     rng = np.random.default_rng(seed)
     trees = [[1, *(rng.integers(i) + 1 for i in range(1, n))][:n] for n in target_lengths]
     sides = sentences(source_lengths, seed), sentences(target_lengths, seed + 1)
-    return Batch(*map(pad, (*sides, [[*tree, 0] for tree in trees])))
+    features = {PARENTS: pad([[*tree, 0] for tree in trees])} if parsed else {}
+    return Batch(*map(pad, sides), features)
+
+
+def batch_for(model, **changes):
+    return random_batch(parsed=bool(model.batch_features(model.hparams)), **changes)
 
 
 def rows_of(batch, rows):
     """Some of a batch's pairs, without the padding that they do not need."""
-    picked = [field[rows] for field in batch]
-    widths = [(side != 0).sum(axis=1).max() for side in picked[:2]]
-    return Batch(picked[0][:, : widths[0]], *(field[:, : widths[1]] for field in picked[1:]))
+    picked = batch.map(lambda field: field[rows])
+    source, target = ((side != 0).sum(axis=1).max() for side in picked[:2])
+    return picked.map(lambda field: field[:, :target])._replace(source=picked.source[:, :source])
 
 
 def as_tensors(batch):
-    return Batch(*map(tf.constant, batch))
+    return batch.map(tf.constant)
 
 
 def log_softmax(logits):
@@ -86,6 +102,14 @@ def write_corpus(pairs, name="train"):
         f"{prefix}source": write_text(f"{name}.en", [pair[0] for pair in pairs]),
         f"{prefix}target": write_text(f"{name}.de", [pair[1] for pair in pairs]),
     }
+
+
+def isolated(*more):
+    """The start of a command line that runs in a network of its own, with only loopback."""
+    line = ["unshare", "--net", "--map-root-user", *more]
+    if sys.platform != "linux" or subprocess.run([*line, "true"]).returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no namespaces here")
+    return line
 
 
 def events(folder):

@@ -3,17 +3,14 @@
 test_resume.py starts this in a new network namespace.
 """
 
-import fcntl
 import json
 import os
-import socket
-import struct
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+import loopback
 
 
 def start(index, port):
@@ -27,9 +24,7 @@ def start(index, port):
 
 
 def main():
-    assert [name for _, name in socket.if_nameindex()] == ["lo"]
-    with socket.socket() as handle:
-        fcntl.ioctl(handle, SIOCSIFFLAGS, struct.pack("16sH14x", b"lo", IFF_UP))
+    loopback.bring_up()
     workers = [start(0, 2222), start(1, 2222)]
     try:
         deadline = time.monotonic() + 200

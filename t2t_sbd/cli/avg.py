@@ -4,37 +4,30 @@ It takes the place of the average that the trainer made. The decoder and the exp
 beats the best single checkpoint, or when --checkpoint_path names it.
 """
 
+import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
-from t2t_sbd.cli.command import Flags, execute, log
-from t2t_sbd.cli.quiet import import_tensorflow
-from t2t_sbd.errors import UserError
-from t2t_sbd.run_folder import RunFolder
-
-
-def define(flags: Flags) -> None:
-    flags.add_path("output_dir", "The run folder.", required=True)
-    flags.add("integer", "n", None, "How many. Default: average_checkpoints.", lower_bound=2)
+from t2t_sbd.cli.command import execute, start
+from t2t_sbd.registry import PlugInOptions
+from t2t_sbd.settings import setting
 
 
-def run(flags: Flags) -> None:
-    folder = RunFolder(flags.output_dir)
-    hparams = folder.hparams
-    folder.checkpoints.ranked()  # refuses a run that cannot translate yet
-    members = folder.checkpoints.last(flags.n or hparams.average_checkpoints)
-    if len(members) < (flags.n or 2):
-        raise UserError(
-            f"{folder.path} has {len(members)} checkpoints to average, too few. "
-            "Lower --n, or train further."
-        )
-    import_tensorflow()
-    from t2t_sbd.models.loading import build_model
-    from t2t_sbd.training.validation import Validator
+@dataclasses.dataclass(frozen=True)
+class Flags(PlugInOptions):
+    """This command's flags."""
 
-    average = Validator(build_model(hparams, folder.vocabulary.size), folder).average(members)
-    log.info("Saved %s.", average)
-    print(average.folder)
+    output_dir: Path = setting(None, "The run folder.", required=True)
+    n: int | None = setting(None, "How many to average. Default: average_checkpoints.", least=2)
+
+
+def _run(flags: Flags) -> None:
+    start()
+    from t2t_sbd.api import Run
+
+    print(Run(flags.output_dir, flags.t2t_usr_dir).average(flags.n))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute(__doc__, define, run, arguments)
+    """Run the command and return its exit status."""
+    return execute(__doc__, Flags, _run, arguments)

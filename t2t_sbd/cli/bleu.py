@@ -1,53 +1,57 @@
 """t2t-sbd-bleu: score translations with sacreBLEU, and compare them with a baseline's."""
 
+import dataclasses
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from t2t_sbd.cli.command import Flags, execute
+from t2t_sbd.cli.command import execute
 from t2t_sbd.data.lines import aligned
 from t2t_sbd.data.sentence_files import read_sentences
 from t2t_sbd.errors import UserError
 from t2t_sbd.evaluation import comparison
-from t2t_sbd.evaluation.bleu import default_tokenizer, make_bleu
+from t2t_sbd.evaluation.metrics import default_tokenizer, make_bleu
 from t2t_sbd.evaluation.plots import plot_by_length
-
-_LEFT_OUT = {
-    "bleu_variant": "scores are cased unless you give --lowercase; --tokenize=intl is t2t-bleu's",
-    "translations_dir": "the trainer writes each checkpoint's dev BLEU to TensorBoard",
-}
+from t2t_sbd.settings import Options, setting
 
 
-def define(flags: Flags) -> None:
-    flags.add_path("translation", "The system's output, one sentence a line.", required=True)
-    flags.add("multi_string", "reference", None, "A reference; repeat it for more.", required=True)
-    flags.add(
-        "string",
-        "tokenize",
+@dataclasses.dataclass(frozen=True)
+class Flags(Options):
+    """This command's flags."""
+
+    REMEDIES: ClassVar[Mapping[str, str]] = {
+        "bleu_variant": "add --lowercase for an uncased score; --tokenize=intl is t2t-bleu's",
+        "translations_dir": "the trainer writes each checkpoint's dev BLEU to TensorBoard",
+    }
+
+    translation: Path = setting(None, "The system's output, one sentence a line.", required=True)
+    reference: tuple[Path, ...] = setting((), "A reference; repeat it for more.", required=True)
+    tokenize: str | None = setting(
         None,
         "13a, intl (tensor2tensor's), zh, none, or Moses' for a language, as in moses-de. "
         "Default: zh for Chinese references, else 13a.",
     )
-    flags.add("bool", "lowercase", False, "Ignore case.")
-    flags.add_path("baseline", "Another system's output, for a paired bootstrap test.")
-    flags.add_path("source", "The source sentences, for BLEU by their length.")
-    flags.add_path("plot", "Draw that into this .png, .svg or .pdf file.")
-    flags.add("bool", "json", False, "Print one JSON object, whose `bleu` is the score.")
+    lowercase: bool = setting(False, "Ignore case.")
+    baseline: Path | None = setting(None, "Another system's output, for a paired bootstrap test.")
+    source: Path | None = setting(None, "The source sentences, for BLEU by their length.")
+    plot: Path | None = setting(None, "Draw that into this .png, .svg or .pdf file.")
+    json: bool = setting(False, "Print one JSON object, whose `bleu` is the score.")
 
 
-def run(flags: Flags) -> None:
+def _run(flags: Flags) -> None:
     if flags.plot and not flags.source:
         raise UserError("--plot draws BLEU by source length. Add --source.")
-    reference_paths = [Path(path).expanduser() for path in flags.reference]
     systems = {"translation": flags.translation, "baseline": flags.baseline}
-    lines = _read([*systems.values(), *reference_paths, flags.source], flags.plot)
-    references = [lines[path] for path in reference_paths]
+    lines = _read([*systems.values(), *flags.reference, flags.source], flags.plot)
+    references = [lines[path] for path in flags.reference]
     bleu = make_bleu(flags.tokenize or default_tokenizer(references[0]), flags.lowercase)
 
     results, groups = {}, {}
-    for name in filter(systems.get, systems):
-        translations = lines[systems[name]]
+    for name, path in systems.items():
+        if path is None:
+            continue
+        translations = lines[path]
         results[name] = comparison.summarize(translations, references, bleu)
         if flags.source:
             sources = lines[flags.source]
@@ -90,4 +94,5 @@ def _describe(report: dict[str, Any]) -> Iterator[str]:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute(__doc__, define, run, arguments, _LEFT_OUT)
+    """Run the command and return its exit status."""
+    return execute(__doc__, Flags, _run, arguments)

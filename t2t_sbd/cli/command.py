@@ -1,114 +1,113 @@
-"""What all commands share: flags, help, logging, and errors without a traceback."""
+"""What all commands share: setting up the process, and errors without a traceback."""
 
-import logging
+import contextlib
+import errno
+import gc
 import os
+import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, TypeVar
 
-from absl import flags
-from tqdm import tqdm
+from t2t_sbd import __version__
+from t2t_sbd.cli import flags
+from t2t_sbd.errors import UserError
+from t2t_sbd.logs import log, show_log
+from t2t_sbd.runtime import start_tensorflow
+from t2t_sbd.settings import Options
 
-from t2t_sbd.errors import UserError, unknown_name
-
-log = logging.getLogger("t2t_sbd")
-
-
-class Flags:
-    """A command's own absl flags: declared through the methods, then read as attributes."""
-
-    def __init__(self) -> None:
-        self.values = flags.FlagValues()
-        self.values.set_gnu_getopt()
-
-    def __getattr__(self, name: str) -> Any:
-        return self.values[name].value
-
-    def add(self, kind: str, name: str, default: Any, help: str, **options: Any) -> None:
-        """`kind` is what follows DEFINE_ in absl's name for it."""
-        getattr(flags, f"DEFINE_{kind}")(
-            name, default, help=help, flag_values=self.values, **options
-        )
-
-    def add_path(self, name: str, help: str, required: bool = False) -> None:
-        serializer: Any = flags.ArgumentSerializer()
-        flags.DEFINE(_PathParser(), name, None, help, self.values, serializer, required=required)
-
-
-class _PathParser(flags.ArgumentParser):
-    def parse(self, argument: Any) -> Any:
-        if not str(argument):
-            raise ValueError("the path is empty")
-        if "://" in str(argument):
-            raise ValueError("only local paths work; mount or copy the folder")
-        return Path(argument).expanduser()
-
-
-class _StderrHandler(logging.Handler):
-    """Writes above a progress bar, if there is one."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(record.getMessage(), file=sys.stderr)
-
-
-_HANDLER = _StderrHandler()
+Given = TypeVar("Given", bound=Options)
 
 
 def execute(
     description: str | None,
-    define: Callable[[Flags], None],
-    run: Callable[[Flags], int | None],
+    options: type[Given],
+    run: Callable[[Given], int | None],
     arguments: Sequence[str] | None,
-    left_out: Mapping[str, str] | None = None,
 ) -> int:
-    """Runs a command and returns its exit status.
-
-    `left_out` says, for flags of tensor2tensor that this command lacks, what to do instead.
-    """
+    """Run a command with the flags that `options` declares, and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
-    log.addHandler(_HANDLER)
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    options = Flags()
-    define(options)
-    if {"-h", "--help"} & set(arguments):
-        print(description, _describe(options), sep="\n")
-        return 0
+    _fill_closed_streams()
+    show_log()
     try:
-        _parse(options, arguments, left_out or {})
-        return run(options) or 0
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (UserError, flags.Error) as error:
+        with _exiting_on_sigterm():
+            status = 0
+            if {"-h", "--help"} & set(arguments):
+                print(description, flags.describe(options), sep="\n")
+            elif "--version" in arguments:
+                print(f"t2t-sbd {__version__}")
+            else:
+                status = run(flags.parse(options, arguments)) or 0
+            sys.stdout.flush()
+            return status
+    except UserError as error:
         log.error("Error: %s", error)
     except OSError as error:
-        log.error("Error: %s", f"{error.filename}: {error.strerror}." if error.filename else error)
+        return _report(error)
     except KeyboardInterrupt:
-        return 130
+        return 128 + signal.SIGINT
+    except SystemExit as stop:
+        if not isinstance(stop.code, int):
+            raise
+        return stop.code
     return 1
 
 
-def _parse(options: Flags, arguments: Sequence[str], left_out: Mapping[str, str]) -> None:
+def start(gpu: Literal["none", "shared", "whole"] = "shared") -> None:
+    """Start TensorFlow for a command, once its flags are known to be sound.
+
+    Only the trainer takes a GPU's whole memory, so that the others can run beside it.
+    """
+    if gpu == "none":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    if gpu == "whole":
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "false")
+    if "tensorflow" not in sys.modules:
+        gc.disable()  # The import makes many objects that all stay, and need never be scanned.
+        start_tensorflow()
+        gc.freeze()
+        gc.enable()
+
+
+def _report(error: OSError) -> int:
     try:
-        _, *rest = options.values(["", *arguments])
-    except flags.UnrecognizedFlagError as error:
-        if error.flagname in left_out:
-            raise UserError(
-                f"There is no --{error.flagname}: {left_out[error.flagname]}."
-            ) from None
-        known = [f"--{name}" for name in options.values]
-        raise unknown_name("flag", f"--{error.flagname}", known) from None
-    if rest:
-        raise UserError(f"Unexpected argument {rest[0]!r}. Write flags as --name=value.")
+        sys.stdout.flush()
+    except OSError:  # Python would try again as it exits, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if error.errno == errno.EPIPE:  # The reader, such as `head`, has had enough.
+        return 128 + signal.SIGPIPE
+    if error.errno == errno.EBADF:
+        log.error("Error: Standard input or output is closed. Redirect it to a file or a pipe.")
+    elif error.filename:
+        log.error("Error: %s: %s.", error.filename, error.strerror)
+    else:
+        log.error("Error: %s.", error.strerror or error)
+    return 1
 
 
-def _describe(options: Flags) -> str:
-    lines = []
-    for name in options.values:
-        flag = options.values[name]
-        help = flag.help.split(";\n")[0]
-        default = f" Default: {flag.default}." if flag.default not in (None, [], False) else ""
-        lines += [f"  --{name}", flags.text_wrap(help + default, 96, " " * 6)]
-    return "\n".join(lines)
+def _fill_closed_streams() -> None:
+    """Occupy a closed standard stream's number, which the next file opened would otherwise get.
+
+    Input and output are opened the wrong way round, so that using them is an error.
+    """
+    for name, mode, access in [
+        ("stdin", "r", os.O_WRONLY),
+        ("stdout", "w", os.O_RDONLY),
+        ("stderr", "w", os.O_WRONLY),
+    ]:
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode, errors="replace"))
+
+
+@contextlib.contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM unwind the stack as Ctrl-C does, so that half-written files are removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)

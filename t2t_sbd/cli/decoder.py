@@ -3,40 +3,45 @@
 echo "A dog runs." | t2t-sbd-decoder --output_dir=RUN
 """
 
-from collections.abc import Iterator, Sequence
-from typing import IO, Any
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, ClassVar
 
-from t2t_sbd.cli import run_flags, streams
-from t2t_sbd.cli.command import Flags, execute, log
-from t2t_sbd.cli.quiet import import_tensorflow, muted
+from t2t_sbd.cli import streams
+from t2t_sbd.cli.command import execute, start
+from t2t_sbd.cli.line_reader import Line
+from t2t_sbd.cli.run_options import RunOptions
 from t2t_sbd.data.lines import aligned, read_lines
 from t2t_sbd.data.pair_files import read_tsv
 from t2t_sbd.decoding.options import DecodeOptions
-from t2t_sbd.decoding.streaming import Line
 from t2t_sbd.errors import UserError
-from t2t_sbd.run_folder import RunFolder
-
-_LEFT_OUT = {
-    "decode_interactive": "with no --decode_from_file it answers each line that you type",
-    "decode_shards": "split the file, and start a decoder for each part",
-    "keep_timestamp": "use touch -r",
-}
+from t2t_sbd.logs import log
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.settings import setting
 
 
-def define(flags: Flags) -> None:
-    flags.add_path("output_dir", "The run folder.")
-    flags.add_path("saved_model", "An export to try in place of a run, with no server.")
-    flags.add_path("decode_from_file", "Sentences, one a line. Default: standard input.")
-    flags.add_path("decode_to_file", "Where the results go. Default: standard output.")
-    flags.add_path("score_file", "Lines of source, tab, target: write each one's loss per token.")
-    flags.add_path("prefix_file", "For each input line, how its translation must begin.")
-    flags.add("multi_string", "ensemble", [], "Another run to average in; repeat it for more.")
-    flags.add_path("rerank_with", "A run with a right-to-left decoder; an SBD run may name itself.")
-    run_flags.define(flags)
+@dataclasses.dataclass(frozen=True)
+class Flags(RunOptions):
+    """This command's flags."""
+
+    REMEDIES: ClassVar[Mapping[str, str]] = {
+        "decode_interactive": "with no --decode_from_file it answers each line that you type",
+        "decode_shards": "split the file, and start a decoder for each part",
+        "keep_timestamp": "use touch -r",
+    }
+
+    saved_model: Path | None = setting(None, "An export to try in place of a run, with no server.")
+    decode_from_file: Path | None = setting(None, "Sentences, one a line. Default: standard input.")
+    decode_to_file: Path | None = setting(None, "Where the results go. Default: standard output.")
+    score_file: Path | None = setting(None, "Lines of source, tab, target, to score by their loss.")
+    prefix_file: Path | None = setting(None, "For each input line, how its translation must begin.")
+    ensemble: tuple[Path, ...] = setting((), "Another run to average in; repeat it for more.")
+    rerank_with: Path | None = setting(None, "A run with a right-to-left decoder, even this one.")
 
 
-def run(flags: Flags) -> int:
-    changes = run_flags.decode_changes(flags)
+def _run(flags: Flags) -> int:
+    changes = flags.decode_changes()
     if bool(flags.output_dir) == bool(flags.saved_model):
         raise UserError("Name a run with --output_dir, or an export with --saved_model.")
     others = [*flags.ensemble, *filter(None, [flags.rerank_with])]
@@ -46,9 +51,10 @@ def run(flags: Flags) -> int:
     if flags.score_file and (flags.decode_from_file or flags.prefix_file):
         raise UserError("--score_file holds both sides. Drop the other input.")
     runs = [RunFolder(flags.output_dir)] if flags.output_dir else []
+    start()
+    for run in runs:
+        flags.check_run(run)
     options = DecodeOptions.for_run(runs[0], **changes) if runs else DecodeOptions()
-    for folder in runs:
-        run_flags.check(flags, folder)
     source = flags.score_file or flags.decode_from_file
     runs += [RunFolder(path) for path in others]
     streams.check_output(flags.decode_to_file, [source, flags.prefix_file or source], runs)
@@ -63,20 +69,19 @@ def run(flags: Flags) -> int:
 
 
 def _load(flags: Flags, changes: dict[str, Any]) -> Any:
-    import_tensorflow()
     if flags.saved_model:
         from t2t_sbd.export.saved_model import SavedTranslator
 
-        with muted():  # TF-Text's SentencePiece has a log of its own
-            return SavedTranslator(flags.saved_model)
+        return SavedTranslator(flags.saved_model)
     from t2t_sbd.decoding.translator import Translator
 
-    partners = {"ensemble": flags.ensemble, "rerank_with": flags.rerank_with}
+    assert flags.output_dir
+    partners: Any = {"ensemble": flags.ensemble, "rerank_with": flags.rerank_with}
     return Translator.load(flags.output_dir, flags.checkpoint_path, **partners, **changes)
 
 
 def _with_prefixes(chunks: Iterator[list[Line]], prefixes: list[str] | None) -> Iterator[Any]:
-    """Each chunk, with the further arguments of its search."""
+    """Pair each chunk with the further arguments of its search."""
     if prefixes is None:
         return ((chunk, ()) for chunk in chunks)
     lines = [line for chunk in chunks for line in chunk]
@@ -120,4 +125,5 @@ def _score(translator: Any, options: DecodeOptions, pairs: list[Any], writer: IO
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute(__doc__, define, run, arguments, _LEFT_OUT)
+    """Run the command and return its exit status."""
+    return execute(__doc__, Flags, _run, arguments)

@@ -1,31 +1,32 @@
 """t2t-sbd-import: turn a tensor2tensor run into a run folder, without TensorFlow 1."""
 
+import dataclasses
 from collections.abc import Sequence
+from pathlib import Path
 
-from t2t_sbd.cli.command import Flags, execute
-from t2t_sbd.cli.quiet import import_tensorflow
+from t2t_sbd.cli.command import execute, start
+from t2t_sbd.settings import Options, setting
 
 
-def define(flags: Flags) -> None:
-    flags.add_path("t2t_dir", "The original's output_dir, with hparams.json.", True)
-    flags.add_path("vocab_file", "Its .subwords file.", required=True)
-    flags.add_path("output_dir", "The run folder to make.", required=True)
-    flags.add(
-        "integer",
-        "target_space_id",
-        None,
-        "For releases before 1.5.2, when the checkpoint does not tell it.",
-        lower_bound=0,
-        upper_bound=31,
+@dataclasses.dataclass(frozen=True)
+class Flags(Options):
+    """This command's flags."""
+
+    t2t_dir: Path = setting(None, "The original's output_dir, with hparams.json.", required=True)
+    vocab_file: Path = setting(None, "Its .subwords file.", required=True)
+    output_dir: Path = setting(None, "The run folder to make.", required=True)
+    target_space_id: int | None = setting(
+        None, "For releases before 1.5.2, when the checkpoint does not tell it.", least=0, below=32
     )
 
 
-def run(flags: Flags) -> None:
-    import_tensorflow(gpu="none")
-    from t2t_sbd.t2t.importer import import_run
+def _run(flags: Flags) -> None:
+    start(gpu="none")
+    from t2t_sbd.api import import_tensor2tensor
 
-    import_run(flags.t2t_dir, flags.vocab_file, flags.output_dir, flags.target_space_id)
+    import_tensor2tensor(**flags.values())
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute(__doc__, define, run, arguments)
+    """Run the command and return its exit status."""
+    return execute(__doc__, Flags, _run, arguments)

@@ -3,33 +3,43 @@
 t2t-sbd-query-server --server=http://localhost:8501 --servable_name=ende --inputs_once="Hello."
 """
 
+import dataclasses
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import ClassVar
 
 from t2t_sbd.cli import streams
-from t2t_sbd.cli.command import Flags, execute, log
-from t2t_sbd.cli.quiet import import_tensorflow
-from t2t_sbd.decoding.streaming import Line
-from t2t_sbd.decoding.text import check_text
+from t2t_sbd.cli.command import execute, start
+from t2t_sbd.cli.line_reader import Line
 from t2t_sbd.export.client import connect
+from t2t_sbd.logs import log
+from t2t_sbd.settings import Options, setting
+from t2t_sbd.text.sentences import check_text
 
 _LINES_A_REQUEST = 32
-_LEFT_OUT = {"t2t_usr_dir": "the export tokenises, so the client needs no problem; drop it"}
+_NOT_NEEDED = "Not needed, since the export holds its vocabulary."
 
 
-def define(flags: Flags) -> None:
-    flags.add("string", "server", None, "host:port is gRPC, http://host:port REST.", required=True)
-    flags.add("string", "servable_name", None, "The server's --model_name.", required=True)
-    flags.add("string", "inputs_once", None, "One text. Default: the lines of standard input.")
-    flags.add("float", "timeout_secs", 10.0, "How long to wait for a reply.", lower_bound=0.001)
-    for name in ("problem", "data_dir"):
-        flags.add("string", name, None, "Not needed, since the export holds its vocabulary.")
+@dataclasses.dataclass(frozen=True)
+class Flags(Options):
+    """This command's flags."""
+
+    REMEDIES: ClassVar[Mapping[str, str]] = {
+        "t2t_usr_dir": "the export tokenises, so the client needs no problem; drop it"
+    }
+
+    server: str = setting(None, "host:port is gRPC, and http://host:port is REST.", required=True)
+    servable_name: str = setting(None, "The server's --model_name.", required=True)
+    inputs_once: str | None = setting(None, "One text. Default: the lines of standard input.")
+    timeout_secs: float = setting(10.0, "How long to wait for a reply.", least=0.001)
+    problem: str | None = setting(None, _NOT_NEEDED)
+    data_dir: str | None = setting(None, _NOT_NEEDED)
 
 
-def run(flags: Flags) -> int:
+def _run(flags: Flags) -> int:
     if "://" not in flags.server:
-        import_tensorflow(gpu="none")  # gRPC's messages are TensorFlow's
+        start(gpu="none")  # gRPC's messages are TensorFlow's.
     client = connect(flags.server, flags.servable_name, flags.timeout_secs)
     status = 0
     for lines in _requests(flags.inputs_once):
@@ -49,9 +59,10 @@ def _requests(once: str | None) -> Iterator[list[Line]]:
     if os.isatty(0):
         log.info("Type a sentence and press Enter. Ctrl-D ends.")
     for chunk in streams.reading(None):
-        for start in range(0, len(chunk), _LINES_A_REQUEST):
-            yield chunk[start : start + _LINES_A_REQUEST]
+        for first in range(0, len(chunk), _LINES_A_REQUEST):
+            yield chunk[first : first + _LINES_A_REQUEST]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return execute(__doc__, define, run, arguments, _LEFT_OUT)
+    """Run the command and return its exit status."""
+    return execute(__doc__, Flags, _run, arguments)

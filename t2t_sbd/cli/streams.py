@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from t2t_sbd import atomic
-from t2t_sbd.cli.command import log
+from t2t_sbd.cli.line_reader import Line, check_lines, read_chunks
 from t2t_sbd.data.lines import open_bytes
 from t2t_sbd.data.sentence_files import is_marked_up, read_sentences
-from t2t_sbd.decoding.streaming import Line, check_lines, read_chunks
-from t2t_sbd.decoding.text import too_long
 from t2t_sbd.errors import UserError
-from t2t_sbd.run_folder import RunFolder
+from t2t_sbd.logs import log
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.text.sentences import too_long
 
 
 def reading(path: Path | None) -> Iterator[list[Line]]:
-    """Opens the input at once, so that a wrong one is refused before the model loads."""
+    """Open the input at once, so that a wrong one is refused before the model loads."""
     if path is None:
         # Not sys.stdin: a thread that still reads it would keep the interpreter from exiting.
         return read_chunks(os.fdopen(0, "rb", closefd=False), "standard input")
@@ -34,7 +34,7 @@ def reading(path: Path | None) -> Iterator[list[Line]]:
 
 
 def report_limits(line: Line, truncated: bool) -> int:
-    """Says if a line was refused or cut, and returns the exit status that this calls for."""
+    """Say if a line was refused or cut, and return the exit status that this calls for."""
     if line.text is None:
         log.error("Error: %s It is left blank.", too_long(f"Line {line.number}"))
     if truncated:
@@ -45,7 +45,7 @@ def report_limits(line: Line, truncated: bool) -> int:
 def check_output(
     path: Path | None, inputs: Sequence[Path | None], runs: Sequence[RunFolder]
 ) -> None:
-    """Refuses to write over an input (None is standard input), or over a part of a run."""
+    """Refuse to write over an input (None is standard input), or over a part of a run."""
     if path is None:
         return
     stats = (source.stat() if source else os.fstat(0) for source in inputs)
@@ -57,7 +57,7 @@ def check_output(
 
 @contextlib.contextmanager
 def writing(path: Path | None) -> Iterator[Any]:
-    """A file appears only when it is complete."""
+    """Yield a stream for the results. A file appears only when it is complete."""
     if path is None:
         yield sys.stdout.buffer
     elif _is_stream(path):
@@ -65,12 +65,12 @@ def writing(path: Path | None) -> Iterator[Any]:
             yield stream
     else:
         opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-        with atomic.publishing(path.resolve()) as draft, opener(draft, "wb") as stream:
+        with atomic.publishing(path.resolve()) as new, opener(new, "wb") as stream:
             yield stream
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe, a device, or a file that this process has open already, as /dev/stdout may be."""
+    """Return whether it is a pipe, a device, or a file already open, as /dev/stdout may be."""
     if not path.exists():
         return False
     return not path.is_file() or any(os.path.samestat(path.stat(), os.fstat(n)) for n in (1, 2))

@@ -1,9 +1,12 @@
 """The batch that data hands to a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+PARENTS = "parents"
+"""The feature that holds 1 + the slot of each piece's parent in its parse, or 0 if it has none."""
 
 
 class Batch(NamedTuple):
@@ -11,15 +14,17 @@ class Batch(NamedTuple):
 
     source: Any  # [batch, source length]
     target: Any  # [batch, target length]
-    parents: Any  # as target: 1 + the slot of each piece's parent in its parse, or 0 if it has none
+    features: Mapping[str, Any] = {}
+    """More that is known of each target token, by name, in the target's shape and type."""
 
-    @classmethod
-    def unparsed(cls, source: Any, target: Any) -> "Batch":
-        return cls(source, target, np.zeros_like(target))
+    def map(self, function: Callable[[Any], Any]) -> "Batch":
+        """Return a batch in which `function` has been applied to every array."""
+        features = {name: function(values) for name, values in self.features.items()}
+        return Batch(function(self.source), function(self.target), features)
 
 
 def pad(sentences: Sequence[Sequence[int]]) -> np.ndarray:
-    """Lists of ids -> int32 [batch, longest], filled with PAD."""
+    """Turn lists of ids into int32 [batch, longest], filled with PAD."""
     padded = np.zeros((len(sentences), max(map(len, sentences), default=0)), np.int32)
     for row, ids in zip(padded, sentences, strict=True):
         row[: len(ids)] = ids

@@ -7,7 +7,7 @@ so two numbers say where the stream stands, and resuming reads one block whateve
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +18,12 @@ from t2t_sbd.data.prepared import PreparedData, damaged
 from t2t_sbd.errors import UserError
 
 _BLOCK_PAIRS = 100_000
+_MOST_TOKENS = 2**30  # Rows are counted in int32.
 
 
 class Position(NamedTuple):
+    """Where the stream stands."""
+
     block: int  # counted over all epochs
     batch: int  # within the block
 
@@ -38,7 +41,7 @@ class Buckets:
     """Both sides take their bucket's shape, of which there are three an octave, for XLA."""
 
     def widths(self) -> np.ndarray:
-        """The padded length for each length from 0 to `max_length`."""
+        """Return the padded length for each length from 0 to `max_length`."""
         lengths = np.maximum(1, np.arange(self.max_length + 1))
         grid = np.full_like(lengths, self.multiple)
         if self.few:
@@ -46,15 +49,21 @@ class Buckets:
         return -(-lengths // grid) * grid
 
     def rows(self) -> np.ndarray:
-        """The pairs in a batch whose longest has each length."""
-        rows = np.maximum(1, self.tokens // self.widths())
+        """Return the pairs in a batch whose longest has each length."""
+        rows = np.maximum(1, min(self.tokens, _MOST_TOKENS) // self.widths())
         return np.where(rows < self.multiple, rows, rows // self.multiple * self.multiple)
 
 
 class BatchStream:
-    def __init__(self, data: PreparedData, buckets: Buckets, seed: int) -> None:
+    """The batches of prepared data, with the named `Batch.features`."""
+
+    def __init__(
+        self, data: PreparedData, buckets: Buckets, seed: int, features: Sequence[str] = ()
+    ) -> None:
+        longest = min(buckets.max_length, len(data.length_counts) - 1)
         self._data = data
-        self._buckets = buckets
+        self._buckets = dataclasses.replace(buckets, max_length=longest)
+        self._features = features
         self._seed = seed
         self._counts = np.array(data.length_counts[: buckets.max_length + 1])
         if not self._counts.sum():
@@ -68,10 +77,11 @@ class BatchStream:
 
     @property
     def batches_per_epoch(self) -> int:
+        """About how many batches hold every pair once."""
         return math.ceil((self._counts / self._buckets.rows()[: len(self._counts)]).sum())
 
-    def read(self, start: Position) -> Iterator[tuple[Batch, Position]]:
-        """Yields each batch from `start` on, with the position after it."""
+    def read(self, start: Position) -> Generator[tuple[Batch, Position], None, None]:
+        """Yield each batch from `start` on, with the position after it."""
 
         def batches(block: tf.Tensor, pairs: Batch) -> tf.data.Dataset:
             skipped = tf.where(block == start.block, tf.constant(start.batch, tf.int64), 0)
@@ -79,8 +89,11 @@ class BatchStream:
             return numbered.map(lambda index, rows: (self._gather(pairs, rows), block, index + 1))
 
         blocks = tf.data.Dataset.counter(start.block).flat_map(self._read_block).prefetch(1)
+        options = tf.data.Options()
+        options.autotune.enabled = False  # Closing the stream would wait for the tuner's thread.
+        stream = blocks.flat_map(batches).prefetch(16).with_options(options)
         try:
-            for batch, block, index in blocks.flat_map(batches).prefetch(16).as_numpy_iterator():
+            for batch, block, index in stream.as_numpy_iterator():
                 yield batch, Position(int(block), int(index))
         except (tf.errors.DataLossError, tf.errors.NotFoundError):
             raise damaged("A shard", self._data.folder) from None
@@ -90,22 +103,22 @@ class BatchStream:
         return tf.random.experimental.stateless_shuffle(values, seed)
 
     def _read_block(self, block: tf.Tensor) -> tf.data.Dataset:
-        """A dataset of one element: the block's number and all its pairs, ragged."""
+        """Return a dataset of one element: the block's number and all its pairs, ragged."""
         shards = tf.constant([str(shard) for shard in self._data.shards])
         shards = self._shuffled(shards, block // self._blocks, use=0)
         records = tf.data.TFRecordDataset(shards[block % self._blocks :: self._blocks])
         names = ["targets", "inputs"] if self._data.swapped else ["inputs", "targets"]
-        names.append("parents")  # a missing feature is read as empty
 
         def parse(serialized: tf.Tensor) -> tuple[tf.Tensor, Batch]:
-            features = {name: tf.io.RaggedFeature(tf.int64) for name in names}
-            parsed = tf.io.parse_example(serialized, features)
-            return block, Batch(*(tf.cast(parsed[name], tf.int32) for name in names))
+            wanted = {name: tf.io.RaggedFeature(tf.int64) for name in [*names, *self._features]}
+            parsed = tf.io.parse_example(serialized, wanted)  # A missing feature is read as empty.
+            pairs = Batch(parsed.pop(names[0]), parsed.pop(names[1]), parsed)
+            return block, pairs.map(lambda ids: tf.cast(ids, tf.int32))
 
         return records.batch(sum(self._data.length_counts)).map(parse)
 
     def _cut(self, block: tf.Tensor, pairs: Batch) -> tf.data.Dataset:
-        """The row numbers of each of a block's batches."""
+        """Return the row numbers of each of a block's batches."""
         source, target = (tf.cast(side.row_lengths(), tf.int32) for side in pairs[:2])
         length = tf.maximum(source, target)
         order = tf.cast(tf.where(length <= self._buckets.max_length)[:, 0], tf.int32)
@@ -124,12 +137,15 @@ class BatchStream:
         return shuffled.map(lambda start: order[start : start + rows[start]])
 
     def _gather(self, pairs: Batch, rows: tf.Tensor) -> Batch:
-        fields = [tf.gather(field, rows) for field in pairs]
+        fields = pairs.map(lambda field: tf.gather(field, rows))
         lengths = tf.stack([tf.reduce_max(side.row_lengths()) for side in fields[:2]])
         height = tf.size(rows, tf.int64)
         if self._buckets.few:
             lengths = tf.fill([2], tf.reduce_max(lengths))
             height = tf.gather(self._buckets.rows(), lengths[0])
         source, target = tf.unstack(tf.gather(self._buckets.widths(), lengths))
-        shapes = [[height, width] for width in (source, target, target)]
-        return Batch(*(f.to_tensor(shape=shape) for f, shape in zip(fields, shapes, strict=True)))
+        return Batch(
+            fields.source.to_tensor(shape=[height, source]),
+            fields.target.to_tensor(shape=[height, target]),
+            {k: values.to_tensor(shape=[height, target]) for k, values in fields.features.items()},
+        )

@@ -40,7 +40,7 @@ class BpeVocabulary(Vocabulary):
         return [self._processor.decode([int(i) for i in ids]) for ids in sentences]
 
     def piece_ends(self, text: str, ids: Sequence[int]) -> list[int]:
-        """For each of a text's ids, how many of its characters are complete after that piece."""
+        """Return how many of a text's characters are complete after each of its pieces."""
         sizes = (
             1 if self._processor.is_byte(i) else len(self.pieces[i].replace("▁", " ").encode())
             for i in ids
@@ -57,7 +57,7 @@ class BpeVocabulary(Vocabulary):
 
 
 def learn_bpe(sentences: Sequence[str], size: int | None, corpus_bytes: int) -> BpeVocabulary:
-    """Learns a vocabulary from a sample of a corpus; with no `size`, the corpus decides."""
+    """Learn a vocabulary from a sample of a corpus. With no `size`, the corpus decides."""
     characters = _count_common_characters(sentences)
     if size is None:
         # About 4,000 for 30k short pairs, 12,000 for IWSLT and 32,000 for WMT.
@@ -92,7 +92,7 @@ def learn_bpe(sentences: Sequence[str], size: int | None, corpus_bytes: int) -> 
 
 
 def _count_common_characters(sentences: Sequence[str]) -> int:
-    """An upper bound on the characters that get a piece of their own."""
+    """Return an upper bound on the characters that get a piece of their own."""
     counts = collections.Counter(itertools.chain.from_iterable(sentences))
     covered = itertools.accumulate(count for _, count in counts.most_common())
     enough = _CHARACTER_COVERAGE * counts.total()

@@ -32,6 +32,8 @@ class MissingDownloads(UserError, FileNotFoundError):
 
 @dataclasses.dataclass(frozen=True)
 class Archive:
+    """A published file."""
+
     name: str
     """Its file name in --tmp_dir."""
     url: str
@@ -75,7 +77,7 @@ class DownloadedProblem(Problem):
         return self._pairs(self.test, tmp_dir)
 
     def fingerprint(self, tmp_dir: Path) -> str:
-        """A published checksum stands for its archive, which need not be read, or even be there."""
+        """Return the archives' checksums. With a published one, the archive need not be there."""
         if not all((tmp_dir / a.name).is_file() for a in self._archives() if not a.checksum):
             fetch(self._archives(), tmp_dir)
         splits = [
@@ -85,7 +87,7 @@ class DownloadedProblem(Problem):
         return hashlib.sha256(repr(splits).encode()).hexdigest()
 
     def files(self, parts: Sequence[Part], tmp_dir: Path) -> Iterator[tuple[Path, Path]]:
-        """Each part's two files. All the problem's downloads are made first, to fail early."""
+        """Return each part's two files. All downloads are made first, to fail early."""
         fetch(self._archives(), tmp_dir)
         return ((unpack(source, tmp_dir), unpack(target, tmp_dir)) for source, target in parts)
 
@@ -97,7 +99,7 @@ class DownloadedProblem(Problem):
 
 
 def fetch(archives: Sequence[Archive], tmp_dir: Path) -> None:
-    """Sees to it that each is in `tmp_dir` and is what its checksum says."""
+    """Make sure that each archive is in `tmp_dir` and matches its checksum."""
     missing = []
     for archive in archives:
         path = tmp_dir / archive.name
@@ -118,9 +120,9 @@ def _download(archive: Archive, tmp_dir: Path) -> bool:
     log.info("Downloading %s", archive.url)
     pooch.get_logger().setLevel(logging.ERROR)
     try:
-        with atomic.publishing(tmp_dir / archive.name) as draft:
+        with atomic.publishing(tmp_dir / archive.name) as new:
             download = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), chunk_size=2**20)
-            pooch.retrieve(archive.url, archive.checksum, draft.name, draft.parent, None, download)
+            pooch.retrieve(archive.url, archive.checksum, new.name, new.parent, None, download)
     except OSError as error:  # as are all that requests raises
         log.warning("That failed: %s", error.strerror or type(error).__name__)
         return False
@@ -130,7 +132,7 @@ def _download(archive: Archive, tmp_dir: Path) -> bool:
 
 
 def unpack(text: Text, tmp_dir: Path) -> Path:
-    """Copies out the one member, to a name of our choosing: no path in an archive is followed."""
+    """Copy the one member out under a name of our own, so that no path in it is followed."""
     path = tmp_dir / text.archive.name
     folder = tmp_dir / f"{path.name}.{_hash(path)[:10]}"
     for member in text.path:
@@ -149,7 +151,7 @@ def _copy_member(archive: Path, name: str, destination: Path) -> None:
             )
             if found is None or (stream := tar.extractfile(found)) is None:
                 raise UserError(f"{archive} has no file {name}. It is not the expected archive.")
-            with atomic.publishing(destination) as draft, draft.open("wb") as copy:
+            with atomic.publishing(destination) as new, new.open("wb") as copy:
                 shutil.copyfileobj(stream, copy)
     except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error):
         raise UserError(f"{archive} is not a whole tar archive. Delete or replace it.") from None

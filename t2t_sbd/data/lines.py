@@ -13,17 +13,17 @@ from t2t_sbd.errors import UserError
 
 
 def open_bytes(path: Path) -> Any:
-    """Opens a file for reading, through gzip if its name ends in .gz."""
+    """Open a file for reading, through gzip if its name ends in .gz."""
     return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
 def compose(text: str) -> str:
-    """Unicode's NFC: an accent typed or saved as a separate mark, as on a Mac, is the same text."""
+    """Return Unicode's NFC, in which an accent saved as a separate mark is the same text."""
     return unicodedata.normalize("NFC", text)
 
 
 def decode_line(line: bytes, name: object, number: int) -> str:
-    """One line's text, without its byte-order mark and line end."""
+    """Return one line's text, without its byte-order mark and line end."""
     try:
         text = line.decode("utf-8-sig").rstrip("\r\n")
     except UnicodeDecodeError:
@@ -35,6 +35,7 @@ def decode_line(line: bytes, name: object, number: int) -> str:
 
 @contextlib.contextmanager
 def gzip_errors(name: object) -> Iterator[None]:
+    """Turn the errors of a broken gzip file into a message that names it."""
     try:
         yield
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -42,18 +43,20 @@ def gzip_errors(name: object) -> Iterator[None]:
 
 
 def read_lines(path: Path) -> Iterator[str]:
+    """Yield a file's lines, composed and without their ends."""
     with gzip_errors(path), open_bytes(path) as stream:
         for number, line in enumerate(stream, 1):
             yield decode_line(line, path, number)
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """Write lines as UTF-8, each ended by LF."""
     with path.open("w", encoding="utf-8", newline="\n") as stream:
         stream.writelines(f"{line}\n" for line in lines)
 
 
 def aligned(names: Sequence[object], sides: Sequence[Iterable[str]]) -> Iterator[tuple[str, ...]]:
-    """Zips files line by line, and refuses different lengths. Blank lines at the end are free."""
+    """Zip files line by line, and refuse different lengths. Blank lines at the end are free."""
     counts = [0] * len(sides)
     uneven = False
     for row in itertools.zip_longest(*sides):

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def moses_tokenize(text: str, language: str) -> str:
-    """As today's tokenizer.perl does it by default: with escapes, and with hyphens left alone."""
+    """Tokenise as today's tokenizer.perl does by default: with escapes, and hyphens left alone."""
     tokens = _tokenizer(language).tokenize(text, return_str=True)
     # sacremoses ports an older Moses, which left the full stop on an abbreviation that ends a line.
     return re.sub(r"(?<=[^ .])\.$", " .", tokens)

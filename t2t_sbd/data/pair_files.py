@@ -17,7 +17,7 @@ _TMX_CODES = {"bpt", "ept", "it", "ph", "ut"}  # the formatting of the original 
 
 
 def read_corpus(path: Path, languages: Sequence[str] = ()) -> Iterator[Pair]:
-    """The name tells the format; any other than these is TSV. `languages` is for TMX."""
+    """Yield a file's pairs. Its name tells the format, and any unknown name means TSV."""
     if extension(path) == ".tmx":
         return _read_tmx(path, languages)
     if extension(path) in (".jsonl", ".ndjson", ".json"):
@@ -26,7 +26,7 @@ def read_corpus(path: Path, languages: Sequence[str] = ()) -> Iterator[Pair]:
 
 
 def read_tsv(path: Path) -> Iterator[Pair]:
-    """Quotes are ordinary text. More columns need a header that names the two sides."""
+    """Yield pairs. Quotes are ordinary text, and more columns need a header that names two."""
     columns, width, first = [0, 1], 2, True
     for number, line in enumerate(read_lines(path), 1):
         fields = line.split("\t")
@@ -76,7 +76,7 @@ def _read_tmx(path: Path, languages: Sequence[str]) -> Iterator[Pair]:
 
 
 def _tmx_units(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    """The header's source language, and each translation unit's text by language."""
+    """Yield the header's source language with each translation unit's text by language."""
     source, body = "", ElementTree.Element("body")
     try:
         with gzip_errors(path), open_bytes(path) as stream:

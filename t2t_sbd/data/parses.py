@@ -14,6 +14,8 @@ SPACY = "spacy:"
 
 
 class Word(NamedTuple):
+    """One word of a parse."""
+
     end: int
     """The offset in its line just after its last character."""
     head: int
@@ -21,14 +23,14 @@ class Word(NamedTuple):
 
 
 def parse(targets: Iterable[str], source: str) -> Iterator[list[Word]]:
-    """The words of each target. An empty one has none, and takes nothing from a file."""
+    """Yield the words of each target. An empty one has none, and takes nothing from a file."""
     if source.startswith(SPACY):
         return _with_spacy(targets, source.removeprefix(SPACY))
     return _from_conllu(targets, Path(source))
 
 
 def piece_parents(words: Sequence[Sequence[int]], piece_ends: Sequence[int]) -> list[int]:
-    """For each piece, 1 + the index of its parent; a root is its own parent.
+    """Return for each piece 1 + the index of its parent. A root is its own parent.
 
     A word's last piece takes the word's arc, and every other piece hangs from the next. Where
     several words end in one piece, it takes the arc of the one nearest to the root.
@@ -91,7 +93,7 @@ def _from_conllu(targets: Iterable[str], path: Path) -> Iterator[list[Word]]:
 
 
 def _sentences(path: Path) -> Iterator[tuple[int, str]]:
-    """Each sentence's first line number, and its lines but the comments."""
+    """Yield each sentence's first line number, and its lines without the comments."""
     numbered = ((n, line) for n, line in enumerate(read_lines(path), 1) if line[:1] != "#")
     for filled, group in itertools.groupby(numbered, lambda item: bool(item[1].strip())):
         if filled:
@@ -100,7 +102,7 @@ def _sentences(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def _place(block: str, text: str, before: Sequence[Word]) -> list[Word]:
-    """Finds one sentence's words in `text`, after those that came `before`."""
+    """Find one sentence's words in `text`, after those that came `before`."""
     offset = before[-1].end if before else 0
     ends: list[int] = []
     heads: list[int] = []
@@ -137,7 +139,7 @@ def _tokens(block: str) -> Any:
 
 
 def _match(form: str, text: str, offset: int) -> int:
-    """The offset after `form`, which must come next in `text`, whatever the spaces in either."""
+    """Return the offset after `form`, which must come next in `text`, spaces aside."""
     for character in "".join(form.split()):
         while text[offset : offset + 1].isspace():
             offset += 1

@@ -15,6 +15,7 @@ from typing import IO, Any
 from tqdm import tqdm
 
 from t2t_sbd.data import parses
+from t2t_sbd.data.batch import PARENTS
 from t2t_sbd.data.bpe import learn_bpe
 from t2t_sbd.data.lines import compose
 from t2t_sbd.data.prepared import write_split
@@ -44,7 +45,7 @@ class _Tally:
 
 
 class Preparation:
-    """One pass over a problem's text, which is then spooled to disk, and one over the spool."""
+    """Reads a problem's text once, into a temporary file from which it is then encoded."""
 
     def __init__(self, problem: Problem, tmp_dir: Path, max_length: int, parses: str = "") -> None:
         self._parses = parses
@@ -54,9 +55,9 @@ class Preparation:
         self._tally = _Tally()
 
     def write(self, folder: Path, vocabulary: Vocabulary | int | None) -> dict[str, Any]:
-        """Fills `folder`, with the given vocabulary or a new one of the given size.
+        """Fill `folder`, with the given vocabulary or a new one of the given size.
 
-        Returns the facts for its manifest.
+        Return the facts for its manifest.
         """
         dev = _clean_split(self._problem.dev_pairs(self._tmp_dir))
         with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n", dir=folder) as spool:
@@ -96,7 +97,7 @@ class Preparation:
         return zip(kept, parses.parse((target for _, target in read), self._parses), strict=True)
 
     def _spool(self, spool: IO[str]) -> tuple[list[Pair], int, int]:
-        """Writes the usable pairs out. Returns an even sample, their count and their bytes."""
+        """Write the usable pairs out. Return an even sample, their count and their bytes."""
         sample: list[Pair] = []
         generator = random.Random(_SEED)
         count = size = 0
@@ -139,7 +140,7 @@ class Preparation:
                     features = {"inputs": [*source, EOS], "targets": [*target, EOS]}
                     if words:
                         ends = vocabulary.piece_ends(pair[1], target)
-                        features["parents"] = parses.piece_parents(words, ends)
+                        features[PARENTS] = parses.piece_parents(words, ends)
                     yield features
 
     def _report(self, held_out: int, vocabulary: Vocabulary) -> None:
@@ -176,7 +177,7 @@ def _clean_split(pairs: Iterable[Pair]) -> list[Pair]:
 
 
 def _hold_out(sample: list[Pair], count: int) -> list[Pair]:
-    """A twentieth of the distinct sources, at most 1,000, chosen by their hash."""
+    """Return a twentieth of the distinct sources, at most 1,000, chosen by their hash."""
     by_source = {pair[0]: pair for pair in reversed(sample)}
     if len(by_source) < 2:
         raise UserError(

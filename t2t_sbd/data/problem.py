@@ -14,34 +14,35 @@ Pair = tuple[str, str]
 class Problem:
     """Subclass it, write `train_pairs`, and decorate the class with `register_problem`.
 
-    The methods take `tmp_dir`, the folder for downloads and other raw files.
+    The methods take `tmp_dir`, the folder for downloads and other raw files. A model may
+    take an attribute that is named as one of its settings for that setting's default.
     """
 
     approx_vocab_size: int | None = None
     """Pieces in the joint vocabulary; None lets the size of the corpus decide."""
-    sbd_warm_steps: int | None = None
-    """The w that suits this corpus, in place of the default of 15 passes."""
     bleu_tokenize: str | None = None
     """sacreBLEU's tokeniser for dev BLEU; None takes zh for Chinese references, else 13a."""
     bleu_lowercase: bool = False
 
     @property
     def name(self) -> str:
+        """The value of --problem."""
         return registered_name(type(self))
 
     def train_pairs(self, tmp_dir: Path) -> Iterable[Pair]:
+        """Return the pairs to train on, the same on every call."""
         raise NotImplementedError(f"{type(self).__name__} must define train_pairs(tmp_dir).")
 
     def dev_pairs(self, tmp_dir: Path) -> Iterable[Pair]:
-        """With none, a small dev set is held out of the training pairs."""
+        """Return the dev set. With none, a small one is held out of the training pairs."""
         return ()
 
     def test_pairs(self, tmp_dir: Path) -> Iterable[Pair]:
-        """Written beside the prepared data for you to translate; training never reads them."""
+        """Return pairs to write beside the prepared data. Training never reads them."""
         return ()
 
     def fingerprint(self, tmp_dir: Path) -> str:
-        """A text that changes whenever the pairs do, so that stale prepared data is never used.
+        """Return a text that changes whenever the pairs do, so that no stale data is used.
 
         The default reads every pair. Override it if you know a quicker way.
         """

@@ -19,14 +19,17 @@ _TALK_HEADING = re.compile(r"</?(?:title|description)>")
 
 
 def extension(path: Path) -> str:
+    """Return the suffix that tells a file's format, in lower case and without .gz."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def is_marked_up(path: Path) -> bool:
+    """Return whether a file's name says that its sentences stand in markup."""
     return extension(path) in (".sgm", ".sgml", ".xml") or path.name.startswith("train.tags.")
 
 
 def read_sentences(path: Path) -> Iterator[str]:
+    """Yield the sentences of a file in any one-sided format."""
     if not is_marked_up(path):
         return read_lines(path)
     texts = _read_talks(path) if path.name.startswith("train.tags.") else read_segments(path)
@@ -34,12 +37,13 @@ def read_sentences(path: Path) -> Iterator[str]:
 
 
 def read_pairs(source: Path, target: Path) -> Iterator[Pair]:
+    """Yield the pairs of two files that have the same sentences in the same order."""
     rows = aligned([source, target], [read_sentences(source), read_sentences(target)])
     return ((row[0], row[1]) for row in rows)
 
 
 def read_segments(path: Path) -> Iterator[str]:
-    """The text of each <seg>, entities and all. WMT's files are not XML, so no parser will do."""
+    """Yield each <seg>'s text with its entities. WMT's files are not XML, so no parser will do."""
     text = "\n".join(read_lines(path))
     if re.search(r"<src\b", text) and re.search(r"<ref\b", text):
         raise UserError(f"{path} holds sources and references together. Give a file for each.")

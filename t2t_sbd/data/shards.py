@@ -17,7 +17,7 @@ _MOST_SHARDS = 200  # all are open at once, and macOS allows 256 files
 def write_shards(
     folder: Path, examples: Iterable[Mapping[str, Sequence[int]]], expected: int, seed: int
 ) -> list[Path]:
-    """Deals each example to a random shard, then shuffles each shard: a true shuffle of all."""
+    """Deal each example to a random shard, then shuffle each shard: a true shuffle of all."""
     count = min(_MOST_SHARDS, math.ceil(expected / _PAIRS_PER_SHARD))
     shards = [folder / f"train-{index:05d}-of-{count:05d}" for index in range(count)]
     try:

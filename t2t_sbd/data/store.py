@@ -20,6 +20,7 @@ from t2t_sbd.data.prepared import FORMAT_VERSION, MANIFEST, PreparedData, read_m
 from t2t_sbd.data.problem import Problem
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.errors import UserError
+from t2t_sbd.paths import require_utf8
 
 log = logging.getLogger(__name__)
 
@@ -40,17 +41,21 @@ class Origin:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Origin":
+        """Read what a manifest or a run stored."""
         fields: Any = {k: v if isinstance(v, str) else tuple(v) for k, v in stored.items()}
         return cls(**fields)
 
     @property
     def reverse(self) -> bool:
+        """Whether the problem's sides are swapped."""
         return self.problem.endswith("_rev")
 
     def forward(self) -> "Origin":
+        """Return the same text in the problem's own direction."""
         return dataclasses.replace(self, problem=self.problem.removesuffix("_rev"))
 
     def make_problem(self) -> Problem:
+        """Return the `Problem` that reads this text."""
         if self.problem:
             return registry.problems[self.problem]()
         return FilesProblem([*map(Path, self.train)], [*map(Path, self.dev)], self.languages)
@@ -60,11 +65,12 @@ class DataStore:
     """Finds or makes prepared data. With no `tmp_dir`, it uses the one it was last given."""
 
     def __init__(self, folder: Path, tmp_dir: Path | None = None) -> None:
+        require_utf8(folder)
         self.folder = folder
         self._tmp_dir = tmp_dir
 
     def origins(self) -> list[Origin]:
-        """The corpora that have been prepared here."""
+        """Return the corpora that have been prepared here."""
         return list({Origin.from_json(m["origin"]): None for m in self._manifests().values()})
 
     def get(
@@ -74,7 +80,7 @@ class DataStore:
         max_length: int = DEFAULT_MAX_LENGTH,
         used_before: str = "",
     ) -> PreparedData:
-        """The origin's text as it is now, under a given vocabulary, a given size, or any.
+        """Return the origin's text as it is now, under a given vocabulary, a given size, or any.
 
         `used_before` names the folder to prefer, if it still serves.
         """
@@ -116,7 +122,7 @@ class DataStore:
     def _suitable(
         self, problem: Problem, vocabulary: Vocabulary | int | None, max_length: int, first: str
     ) -> dict[Path, dict[str, Any]]:
-        """The manifests with such settings: `first`, then the default size, then the newest."""
+        """Return the manifests that fit: `first`, then the default size, then the newest."""
         found = [
             (folder, manifest)
             for folder, manifest in self._manifests().items()
@@ -130,7 +136,7 @@ class DataStore:
     def _original_records(
         self, origin: Origin, vocabulary: Vocabulary | int | None
     ) -> PreparedData | None:
-        from t2t_sbd.t2t.records import open_records
+        from t2t_sbd.data.t2t_shards import open_records
 
         data = open_records(self.folder, origin.problem)
         if data and origin.parses:
@@ -146,10 +152,10 @@ class DataStore:
         return data
 
     def _manifests(self) -> dict[Path, dict[str, Any]]:
-        """Newest first."""
+        """Return each prepared folder's manifest, newest first."""
         paths = self.folder.glob(f"[!.]*-{'[0-9a-f]' * 10}/{MANIFEST}")
         ordered = sorted(paths, key=lambda path: -path.stat().st_mtime_ns)
-        return {path.parent: read_manifest(path.parent) for path in ordered}
+        return {path.parent: found for path in ordered if (found := read_manifest(path.parent))}
 
     def _make(
         self,
@@ -173,12 +179,11 @@ class DataStore:
         with filelock.FileLock(self.folder / ".lock"):
             if folder.exists():  # made by another process while this one waited
                 return folder
-            atomic.remove_drafts(self.folder)
             log.info("Preparing the data in %s.", folder)
-            with atomic.publishing(folder) as draft:
-                draft.mkdir()
+            with atomic.publishing(folder) as new:
+                new.mkdir()
                 facts = Preparation(problem, tmp_dir, max_length, origin.parses).write(
-                    draft, vocabulary
+                    new, vocabulary
                 )
                 manifest = {
                     "format_version": FORMAT_VERSION,
@@ -187,12 +192,12 @@ class DataStore:
                     "learnt": not isinstance(vocabulary, Vocabulary),
                     "problem_vocab_size": problem.approx_vocab_size,
                 }
-                atomic.write_json(draft / MANIFEST, manifest | request | facts)
+                atomic.write_json(new / MANIFEST, manifest | request | facts)
         return folder
 
 
 def choose_origin(store: DataStore) -> Origin | None:
-    """The corpus that a --data_dir given alone stands for, if it holds any."""
+    """Return the corpus that a --data_dir given alone stands for, if it holds any."""
     origins = store.origins()
     if len(origins) > 1:
         names = ", ".join(origin.problem or origin.train[0] for origin in origins)
@@ -210,7 +215,7 @@ def _has(manifest: dict[str, Any], wanted: Vocabulary | int | None, problem: Pro
     if isinstance(wanted, Vocabulary):
         return manifest["vocabulary"] == wanted.digest
     if wanted is None:
-        # Any that was learnt from this text, unless the problem has changed its mind.
+        # Accept any vocabulary trained on this corpus, unless approx_vocab_size changed.
         return manifest["learnt"] and manifest["problem_vocab_size"] == problem.approx_vocab_size
     return manifest["vocab_size"] == wanted
 
@@ -220,5 +225,5 @@ def _open(folder: Path, problem: Problem) -> PreparedData:
         PreparedData.open(folder),
         bleu_tokenize=problem.bleu_tokenize,
         bleu_lowercase=problem.bleu_lowercase,
-        sbd_warm_steps=problem.sbd_warm_steps,
+        problem=problem,
     )

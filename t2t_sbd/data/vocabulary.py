@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+from t2t_sbd import atomic
 from t2t_sbd.errors import UserError
 
 SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
@@ -26,31 +27,36 @@ class Vocabulary(abc.ABC):
 
     @property
     def size(self) -> int:
+        """The number of pieces."""
         return len(self.pieces)
 
     @abc.abstractmethod
-    def encode(self, texts: Sequence[str]) -> list[list[int]]: ...
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return each text's ids, without EOS."""
 
     @abc.abstractmethod
-    def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]: ...
+    def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
+        """Return the text that each list of ids spells."""
 
     def pair_lengths(self, pairs: Sequence[tuple[str, str]]) -> list[int]:
-        """Of each pair's longer side, with its EOS."""
+        """Return the length of each pair's longer side, with its EOS."""
         sources, targets = (self.encode([pair[side] for pair in pairs]) for side in (0, 1))
         return [1 + max(len(s), len(t)) for s, t in zip(sources, targets, strict=True)]
 
     def piece_ends(self, text: str, ids: Sequence[int]) -> list[int]:
+        """Return how many of a text's characters are complete after each of its pieces."""
         raise UserError("Parses can only be aligned to a SentencePiece vocabulary's pieces.")
 
     @abc.abstractmethod
     def in_graph(self) -> Any:
-        """The same in TensorFlow ops, as a trackable object with two methods.
+        """Return the same in TensorFlow ops, as a trackable object with two methods.
 
         `tokenize` maps strings [batch] to ragged int32 [batch, None]; `detokenize` maps back.
         """
 
     @property
     def digest(self) -> str:
+        """The SHA-256 of its file."""
         return hashlib.sha256(self.content).hexdigest()
 
     @functools.cached_property
@@ -59,10 +65,12 @@ class Vocabulary(abc.ABC):
         return [not text.strip() for text in self.decode([[i] for i in range(self.size)])]
 
     @functools.cached_property
-    def strange_spaces(self) -> str:
-        """Those with no piece, such as a no-break space. A source reads them as plain ones."""
+    def unknown_whitespace(self) -> str:
+        """The kinds of white space that have no piece. A source reads them as plain spaces."""
         known = set("".join(self.pieces)) | {" "}
         return "".join(space for space in SPACES if space not in known)
 
     def save(self, folder: Path) -> None:
-        (folder / self.FILE_NAME).write_bytes(self.content)
+        """Write its file into a folder."""
+        with atomic.publishing(folder / self.FILE_NAME) as new:
+            new.write_bytes(self.content)

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from t2t_sbd.decoding.search import Searchable
 from t2t_sbd.errors import UserError
+from t2t_sbd.models.base import Searchable
 
 
 class Ensemble:
@@ -21,15 +21,24 @@ class Ensemble:
         self.right_to_left = members[0].right_to_left
 
     def encode(self, source: tf.Tensor) -> tuple[Any, ...]:
+        """Return every member's cache."""
         return tuple(member.encode(source) for member in self._members)
 
     def step(
         self, ids: tf.Tensor, positions: tf.Tensor, bias: tf.Tensor, cache: tuple[Any, ...]
     ) -> tuple[tf.Tensor, tuple[Any, ...]]:
+        """Advance every member, and return the log of their mean probabilities."""
         steps = [
             member.step(ids, positions, bias, own)
             for member, own in zip(self._members, cache, strict=True)
         ]
-        log_probs = tf.stack([tf.nn.log_softmax(logits) for logits, _ in steps])
-        mean = tf.reduce_logsumexp(log_probs, axis=0) - math.log(len(steps))
-        return mean, tuple(own for _, own in steps)
+        return _log_mean([logits for logits, _ in steps]), tuple(own for _, own in steps)
+
+    def logits(self, source: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        """Return the log of the members' mean probabilities, [batch, length, vocab]."""
+        return _log_mean([member.logits(source, target) for member in self._members])
+
+
+def _log_mean(logits: list[tf.Tensor]) -> tf.Tensor:
+    log_probs = tf.stack([tf.nn.log_softmax(each) for each in logits])
+    return tf.reduce_logsumexp(log_probs, axis=0) - math.log(len(logits))

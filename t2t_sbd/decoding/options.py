@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from t2t_sbd.errors import UserError
-from t2t_sbd.run_folder import RunFolder
+from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.settings import Settings, setting
 
 
@@ -21,22 +21,36 @@ class DecodeOptions(Settings):
         "num_samples": "pass the first lines of a file through head",
     }
 
-    beam_size: int = setting(4, "Hypotheses kept; 1 is greedy search.", least=1, below=257)
-    alpha: float = setting(0.6, "Exponent of the length penalty ((5 + n) / 6)^alpha.", least=0)
+    beam_size: int = setting(
+        4, "Hypotheses kept; 1 is greedy search.", least=1, below=257, remembered=True
+    )
+    alpha: float = setting(
+        0.6, "Exponent of the length penalty ((5 + n) / 6)^alpha.", least=0, remembered=True
+    )
     extra_length: int = setting(
-        100, "Pieces that a translation may have beyond its source's.", least=0, below=2049
+        100,
+        "Pieces that a translation may have beyond its source's.",
+        least=0,
+        below=2049,
+        remembered=True,
     )
     lookahead: int = setting(
         5,
         "Search ends when no hypothesis could win with so many more pieces at no cost; "
         "0 looks as far as the length limit, as tensor2tensor does.",
         least=0,
+        below=2**30,
+        remembered=True,
     )
-    min_length: int = setting(1, "Visible pieces before a translation may end.", least=0)
+    min_length: int = setting(
+        1, "Visible pieces before a translation may end.", least=0, below=2**30, remembered=True
+    )
     max_input_size: int = setting(
         256, "Pieces of a source, with its end token, that are read at once.", least=2, below=2049
     )
-    batch_size: int = setting(32, "Sentences searched together; it changes no result.", least=1)
+    batch_size: int = setting(
+        32, "Sentences searched together; it changes no result.", least=1, below=2**20
+    )
     return_beams: bool = setting(False, "Give all `beam_size` hypotheses, best first.")
     write_beam_scores: bool = setting(False, "Write each hypothesis's score after it.")
 
@@ -66,7 +80,13 @@ class DecodeOptions(Settings):
 
     @property
     def prunes(self) -> bool:
+        """Whether any pruning rule is on."""
         return any(value for name, value in vars(self).items() if name.startswith("prune_"))
+
+    @property
+    def results(self) -> int:
+        """How many translations of each text are wanted."""
+        return self.beam_size if self.return_beams else 1
 
     @property
     def batch_tokens(self) -> int:
@@ -74,11 +94,12 @@ class DecodeOptions(Settings):
         return 1024 * self.batch_size // max(4, self.beam_size)
 
     def length_penalty(self, length: Any) -> Any:
-        """Wu et al. 2016, Eq. 14, of a length that counts EOS. Greedy search has none."""
+        """Return Eq. 14 of Wu et al. (2016) for a length with EOS. Greedy search has none."""
         return ((5.0 + length) / 6.0) ** (self.alpha if self.beam_size > 1 else 0.0)
 
     @classmethod
     def for_run(cls, run: RunFolder, **changes: Any) -> "DecodeOptions":
-        """The run's defaults, with the given changes."""
+        """Return the run's defaults, with the given changes."""
         longest = {"max_input_size": min(2048, max(cls.max_input_size, run.hparams.max_length))}
-        return cls().replace(**longest | run.record.decode_defaults | changes)
+        stored = {k: v for k, v in run.record.decode_defaults.items() if k in cls.declared()}
+        return cls.of(**longest | stored | changes)

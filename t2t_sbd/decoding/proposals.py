@@ -9,7 +9,7 @@ IMPOSSIBLE = float("-inf")
 
 
 def best_tokens(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """logits [rows, vocab] -> each row's best tokens and their log-probabilities [rows, count]."""
+    """Map logits [rows, vocab] to the best tokens and their log-probabilities [rows, count]."""
     best, tokens = _top_k(logits, count)
     # log Z from the likeliest token, since softmax is several times faster than log_softmax.
     likeliest = tf.gather(tf.nn.softmax(logits), tokens[:, :1], batch_dims=1)
@@ -19,7 +19,7 @@ def best_tokens(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
 def sampled_tokens(
     logits: tf.Tensor, noise: tf.Tensor, may_end: tf.Tensor, options: DecodeOptions
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """A token a row and its log-probability [rows, 1], chosen by noise [rows] in [0, 1)."""
+    """Return a token a row and its log-probability [rows, 1], chosen by noise [rows] in [0, 1)."""
     vocab = logits.shape[1]
     allowed = tf.where(may_end[:, None] | (tf.range(vocab) != EOS), logits, IMPOSSIBLE)
     if 0 < options.sampling_keep_top_k < vocab:
@@ -32,7 +32,7 @@ def sampled_tokens(
 
 
 def sampling_noise(source: tf.Tensor, samples: int, steps: tf.Tensor, seed: int) -> tf.Tensor:
-    """[batch, samples, steps]. A sentence's numbers depend on it and the seed, not on its batch."""
+    """Return noise [batch, samples, steps] that depends on the sentence and the seed alone."""
 
     def draw(ids: tf.Tensor) -> tf.Tensor:
         key = tf.bitcast(tf.fingerprint(ids[ids != PAD][None])[0], tf.int64)
@@ -44,7 +44,7 @@ def sampling_noise(source: tf.Tensor, samples: int, steps: tf.Tensor, seed: int)
 def force(
     forced: tf.Tensor, logits: tf.Tensor, tokens: tf.Tensor, log_probs: tf.Tensor
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Where forced [rows] is not PAD, it alone is left of a row's proposals [rows, count]."""
+    """Replace a row's proposals [rows, count] by forced [rows], where that is not PAD."""
     only = tf.where(tf.range(tokens.shape[1]) == 0, _log_prob(logits, forced)[:, None], IMPOSSIBLE)
     free = (forced == PAD)[:, None]
     return tf.where(free, tokens, forced[:, None]), tf.where(free, log_probs, only)
@@ -55,7 +55,7 @@ def _log_prob(logits: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
 
 
 def _top_k(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """tf.math.top_k in a third of its time: the best lie in the blocks with the best maxima."""
+    """Do tf.math.top_k in a third of its time: the best lie in the blocks with the best maxima."""
     vocab = logits.shape[1]
     size = max(divisor for divisor in range(1, 65) if vocab % divisor == 0)
     if size < 8 or vocab < 4 * count * size:

@@ -11,7 +11,7 @@ from t2t_sbd.decoding.proposals import IMPOSSIBLE
 def prune(
     log_probs: tf.Tensor, last: tf.Tensor, parents: tf.Tensor, options: DecodeOptions
 ) -> tf.Tensor:
-    """Makes the candidates that a rule drops impossible. The best always stays.
+    """Make the candidates that a rule drops impossible. The best always stays.
 
     All are [batch, candidates], best first: each one's log-probability, that of its last token,
     and the beam that it continues. The ratios are of probabilities.

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Translation(NamedTuple):
+    """One translation of one text."""
+
     text: str
     score: float
     """log P, over the length penalty unless the search was greedy; summed over the parts."""
@@ -14,16 +16,18 @@ class Translation(NamedTuple):
 
 
 class PairScore(NamedTuple):
+    """How likely a model finds a given translation."""
+
     log_prob: float
-    """Of the whole target, given the source."""
+    """The log-probability of the whole target, given the source."""
     tokens: int
-    """In the target, with its end token."""
+    """The target's length, with its end token."""
     score: float
     """What search gives this translation: `log_prob` over the length penalty."""
 
 
 def join_parts(parts: list[list[Translation]]) -> list[Translation]:
-    """The k-th translation of a text is the k-th of each of its parts. A blank text has none."""
+    """Join the k-th translations of a text's parts, for each k. A blank text has no parts."""
     if not parts:
         return [Translation("", 0.0)]
     return [

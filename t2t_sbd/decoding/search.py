@@ -3,13 +3,14 @@
 Two things differ from the usual beam search, and neither changes a result:
 
 - The cache is never reordered. It keeps the keys of all of a sentence's beams from all steps, and
-  each beam carries a bias, its lineage, that shows it those of its own ancestors.
+  each beam carries a bias, its lineage, that shows it those of its own ancestors. Only what a
+  model marks as `PerBeam` follows the hypotheses.
 - Each sentence has its own step limit and stopping test, and leaves the batch when it is done. So
   its translation does not depend on its neighbours.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -19,22 +20,11 @@ from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.proposals import IMPOSSIBLE
 from t2t_sbd.decoding.pruning import prune
 from t2t_sbd.errors import UserError
+from t2t_sbd.layers.beams import map_per_beam
 from t2t_sbd.layers.kernels import growing_loop
 from t2t_sbd.layers.order import HIDDEN
+from t2t_sbd.models.base import Searchable
 from t2t_sbd.tokens import EOS, PAD
-
-
-class Searchable(Protocol):
-    """What search asks of a model; see `Transformer`."""
-
-    vocab_size: int
-    right_to_left: bool
-
-    def encode(self, source: tf.Tensor) -> Any: ...
-
-    def step(
-        self, ids: tf.Tensor, positions: tf.Tensor, bias: tf.Tensor, cache: Any
-    ) -> tuple[tf.Tensor, Any]: ...
 
 
 class Hypotheses(NamedTuple):
@@ -144,7 +134,7 @@ class Search:
             given=given,
             live=live,
             finished=self._nothing(batch, 0),
-            cache=self._model.encode(source),
+            cache=map_per_beam(lambda x: tf.repeat(x, self._beam, 1), self._model.encode(source)),
         )
 
     def _nothing(self, batch: tf.Tensor, length: Any) -> Hypotheses:
@@ -157,14 +147,15 @@ class Search:
         )
 
     def _advance(self, step: tf.Tensor, rows: _Rows) -> tuple[tf.Tensor, _Rows]:
-        """Gives every live hypothesis one more token."""
+        """Give every live hypothesis one more token."""
         itself = HIDDEN * (1 - np.eye(self._beam, dtype="float32"))
         itself = tf.tile(itself[None], [tf.size(rows.index), 1, 1])
         live = rows.live._replace(lineage=tf.concat([rows.live.lineage, itself], axis=2))
         logits, cache = self._model.step(live.last, step, live.lineage[:, None], rows.cache)
         candidates = self._expand(live, *self._propose(step, logits, live, rows.given))
         finished = self._finish(step, live, candidates, rows.finished)
-        live = self._continue(live, candidates)
+        live, parents = self._continue(live, candidates)
+        cache = map_per_beam(lambda x: _take(x, parents), cache)
         lookahead = self._options.lookahead
         horizon = tf.minimum(rows.limit, step + 1 + lookahead) if lookahead else rows.limit
         done = (step + 1 >= rows.limit) | self._hopeless(live, finished, horizon)
@@ -173,7 +164,7 @@ class Search:
     def _propose(
         self, step: tf.Tensor, logits: tf.Tensor, live: _Live, given: dict[str, tf.Tensor]
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """A few next tokens of each hypothesis and their log-probabilities, [batch * beam, few]."""
+        """Return each hypothesis's next tokens and log-probabilities, [batch * beam, few]."""
         may_end = tf.reshape(live.visible >= self._options.min_length, [-1])
         if self._sampling:
             noise = tf.reshape(given["noise"][:, :, step], [-1])
@@ -189,7 +180,7 @@ class Search:
         return tokens, log_probs
 
     def _expand(self, live: _Live, tokens: tf.Tensor, last: tf.Tensor) -> _Candidates:
-        """The best continuations over all of a sentence's beams."""
+        """Return the best continuations over all of a sentence's beams."""
         few = tokens.shape[1]
         log_probs = last + tf.reshape(live.log_probs, [-1, 1])
         tokens, last, log_probs = (
@@ -203,7 +194,7 @@ class Search:
     def _finish(
         self, step: tf.Tensor, live: _Live, candidates: _Candidates, finished: Hypotheses
     ) -> Hypotheses:
-        """Lets the candidates that end compete with those that ended before."""
+        """Let the candidates that end compete with those that ended before."""
         scores = candidates.log_probs / self._penalty(step + 1)
         scores = tf.where(candidates.tokens == EOS, scores, IMPOSSIBLE)
         scores, kept = tf.math.top_k(tf.concat([finished.scores, scores], axis=1), self._beam)
@@ -212,21 +203,22 @@ class Search:
         ids = tf.pad(_take(ids, kept), [[0, 0], [0, 0], [0, 1]])
         return Hypotheses(ids, _take(lengths, kept), scores, scores > IMPOSSIBLE)
 
-    def _continue(self, live: _Live, candidates: _Candidates) -> _Live:
-        """The best of the candidates that do not end."""
+    def _continue(self, live: _Live, candidates: _Candidates) -> tuple[_Live, tf.Tensor]:
+        """Return the best of the candidates that do not end, and their parents [batch, beam]."""
         log_probs = tf.where(candidates.tokens == EOS, IMPOSSIBLE, candidates.log_probs)
         log_probs, kept = tf.math.top_k(log_probs, self._beam)
         parents, tokens = _take(candidates.parents, kept), _take(candidates.tokens, kept)
-        return _Live(
+        live = _Live(
             ids=tf.concat([_take(live.ids, parents), tokens[:, :, None]], axis=2),
             last=tokens,
             log_probs=log_probs,
             visible=_take(live.visible, parents) + tf.gather(self._visible, tokens),
             lineage=_take(live.lineage, parents),
         )
+        return live, parents
 
     def _hopeless(self, live: _Live, finished: Hypotheses, horizon: tf.Tensor) -> tf.Tensor:
-        """Whether no live hypothesis could still win, even if it ran to the horizon at no cost."""
+        """Return whether no live hypothesis could win, even by reaching the horizon for free."""
         to_beat = finished.scores[:, -1 if self._options.return_beams else 0]
         return live.log_probs[:, 0] / self._penalty(horizon) <= to_beat
 
@@ -236,7 +228,7 @@ class Search:
     def _retire(
         self, step: tf.Tensor, rows: _Rows, results: Hypotheses
     ) -> tuple[_Rows, Hypotheses]:
-        """Moves the sentences that are done from the batch to the results."""
+        """Move the sentences that are done from the batch to the results."""
         leaving, staying = tf.where(rows.done)[:, 0], tf.where(~rows.done)[:, 0]
         finished, live = rows.finished, rows.live
         # With nothing finished at the limit, the live hypotheses stand in, without the penalty.
@@ -262,5 +254,5 @@ def _lengths(ids: tf.Tensor) -> tf.Tensor:
 
 
 def _take(values: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:
-    """values [batch, n, ...] at chosen [batch, k] -> [batch, k, ...]."""
+    """Return values [batch, n, ...] at chosen [batch, k], as [batch, k, ...]."""
     return tf.gather(values, chosen, axis=1, batch_dims=1)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
-from t2t_sbd.evaluation.bleu import default_tokenizer, make_bleu
+from t2t_sbd.evaluation.metrics import default_tokenizer, make_bleu
 
 Lines = Sequence[str]
 
@@ -16,14 +16,16 @@ _LENGTH_BOUNDS = (10, 20, 30, 40, 50)
 
 
 class LengthGroup(NamedTuple):
+    """The score of the sentences whose sources have some range of lengths."""
+
     lengths: str
-    """Of the source, such as "11-20"."""
+    """The range, such as "11-20"."""
     sentences: int
     bleu: float
 
 
 def summarize(translations: Lines, references: Sequence[Lines], bleu: BLEU) -> dict[str, Any]:
-    """BLEU and chrF with their signatures, and the accuracy at both ends."""
+    """Return BLEU and chrF with their signatures, and the accuracy at both ends."""
     chrf = CHRF(lowercase=bleu.lowercase)
     score = bleu.corpus_score(translations, references)
     return {
@@ -38,7 +40,7 @@ def summarize(translations: Lines, references: Sequence[Lines], bleu: BLEU) -> d
 
 
 def edge_accuracy(translations: Lines, references: Lines, bleu: BLEU, from_the_end: bool) -> float:
-    """The percentage of the references' first or last words that stand in the same place.
+    """Return the percentage of the references' first or last words that stand in the same place.
 
     Punctuation is left out, or the full stop would make every ending look right.
     """
@@ -58,7 +60,7 @@ def edge_accuracy(translations: Lines, references: Lines, bleu: BLEU, from_the_e
 def paired_bootstrap(
     translations: Lines, baseline: Lines, references: Sequence[Lines], bleu: BLEU
 ) -> float:
-    """sacreBLEU's p-value, from 1,000 resamples, that the two differ in BLEU only by chance."""
+    """Return sacreBLEU's p-value, from 1,000 resamples, that the two differ only by chance."""
     if list(translations) == list(baseline):
         return 1.0  # its test, which counts only larger differences, would call this significant
     systems = [("baseline", baseline), ("system", translations)]
@@ -70,7 +72,7 @@ def paired_bootstrap(
 def by_source_length(
     translations: Lines, references: Sequence[Lines], sources: Lines, bleu: BLEU
 ) -> list[LengthGroup]:
-    """The SBD paper's Figure 3. A length is in words, or for Chinese in characters."""
+    """Return BLEU by the source's length in words or, for Chinese, in characters."""
     split = make_bleu("zh" if default_tokenizer(sources) == "zh" else "none").tokenizer
     rows: dict[int, list[int]] = {}
     for row, source in enumerate(sources):

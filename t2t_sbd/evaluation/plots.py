@@ -9,7 +9,7 @@ from t2t_sbd.evaluation.comparison import LengthGroup
 
 
 def plot_by_length(systems: Mapping[str, Sequence[LengthGroup]], path: Path) -> None:
-    """Draws each system's BLEU by source length."""
+    """Draw each system's BLEU by source length."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise UserError(f"{path} must end in .png, .svg or .pdf.")
     figure = import_extra("matplotlib.figure", "plots").Figure((6.4, 4), layout="constrained")
@@ -19,5 +19,5 @@ def plot_by_length(systems: Mapping[str, Sequence[LengthGroup]], path: Path) -> 
         axes.plot(labels, [group.bleu for group in groups], marker="o", label=name)
     axes.set(xlabel="source length (sentences)", ylabel="BLEU")
     axes.legend()
-    with atomic.publishing(path) as draft:
-        figure.savefig(draft)
+    with atomic.publishing(path) as new:
+        figure.savefig(new)

@@ -12,17 +12,21 @@ from t2t_sbd.errors import UserError, import_extra
 
 
 class Reply(NamedTuple):
+    """A server's answer for one text."""
+
     translation: str
     score: float
     truncated: bool
 
 
 class Client(Protocol):
+    """A connection to one model on a server."""
+
     def translate(self, texts: Sequence[str]) -> list[Reply]: ...
 
 
 def connect(server: str, model: str, timeout: float) -> Client:
-    """http://host:port speaks REST, and a bare host:port gRPC."""
+    """Return a REST client for http://host:port, and a gRPC one for a bare host:port."""
     scheme, found, _ = server.partition("://")
     if found and scheme not in ("http", "https"):
         raise UserError(f"Give the server as host:port or http://host:port, not {server}.")
@@ -30,12 +34,15 @@ def connect(server: str, model: str, timeout: float) -> Client:
 
 
 class RestClient:
+    """Speaks the server's REST API."""
+
     def __init__(self, server: str, model: str, timeout: float) -> None:
         self._server = server
         self._url = f"{server.rstrip('/')}/v1/models/{urllib.parse.quote(model, safe='')}:predict"
         self._timeout = timeout
 
     def translate(self, texts: Sequence[str]) -> list[Reply]:
+        """Translate texts in one request."""
         body = json.dumps({"inputs": {"text": list(texts)}}).encode()
         request = urllib.request.Request(self._url, body, {"Content-Type": "application/json"})
         try:
@@ -58,6 +65,8 @@ class RestClient:
 
 
 class GrpcClient:
+    """Speaks the server's gRPC API."""
+
     def __init__(self, server: str, model: str, timeout: float) -> None:
         self._grpc = import_extra("grpc", "serving")
         self._predict = import_extra("tensorflow_serving.apis.predict_pb2", "serving")
@@ -66,6 +75,7 @@ class GrpcClient:
         self._server, self._model, self._timeout = server, model, timeout
 
     def translate(self, texts: Sequence[str]) -> list[Reply]:
+        """Translate texts in one request."""
         import tensorflow as tf
 
         request = self._predict.PredictRequest(model_spec={"name": self._model})

@@ -1,5 +1,6 @@
 """Writing a SavedModel for TensorFlow Serving, and running one without it."""
 
+import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,24 +12,33 @@ from t2t_sbd import atomic
 from t2t_sbd.decoding.results import Translation
 from t2t_sbd.errors import UserError
 from t2t_sbd.export.servables import Servable
-from t2t_sbd.lanes import LANES
+from t2t_sbd.paths import GLOB_CHARACTERS, plainly_named
+from t2t_sbd.runtime import LANES, muted
+
+log = logging.getLogger(__name__)
 
 _SIGNATURE = "serving_default"
 _WARM_UP_BATCHES = (1, 8)
 
 
 def export_saved_model(servable: Servable, export_dir: Path) -> Path:
-    """Writes the next version under `export_dir`. A server that watches never sees half of it."""
+    """Write the next version under `export_dir`. A server that watches never sees half of it."""
     strings = tf.TensorSpec([None], tf.string, name=servable.INPUT)
     signature = tf.function(servable.serve, [strings], autograph=False)
     version = max([int(time.time()), *(old + 1 for old in _versions(export_dir))])
-    with atomic.publishing(export_dir / str(version)) as draft:
+    with atomic.publishing(export_dir / str(version)) as new:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(servable, str(draft), {_SIGNATURE: signature}, options)
-        (draft / "assets.extra").mkdir()
-        with tf.io.TFRecordWriter(str(draft / "assets.extra/tf_serving_warmup_requests")) as writer:
+        tf.saved_model.save(servable, str(new), {_SIGNATURE: signature}, options)
+        (new / "assets.extra").mkdir()
+        with tf.io.TFRecordWriter(str(new / "assets.extra/tf_serving_warmup_requests")) as writer:
             for size in _WARM_UP_BATCHES:
                 writer.write(_prediction_log(servable.INPUT, [servable.warm_up_input()] * size))
+    if found := GLOB_CHARACTERS.intersection(str(export_dir.resolve())):
+        log.warning(
+            "TensorFlow reads %r in a path as a pattern. Give a server this export through a "
+            "mount or a link whose path has none.",
+            min(found),
+        )
     return export_dir / str(version)
 
 
@@ -43,7 +53,8 @@ class SavedTranslator:
         if not (folder / "saved_model.pb").is_file():
             raise UserError(f"{folder} holds no SavedModel. Make one with t2t-sbd-exporter.")
         try:
-            self._model = tf.saved_model.load(str(folder))
+            with plainly_named(folder) as link, muted():  # SentencePiece has a log of its own.
+                self._model = tf.saved_model.load(str(link))
             self._signature = self._model.signatures[_SIGNATURE]
         except (tf.errors.OpError, KeyError, ValueError):
             raise UserError(
@@ -53,12 +64,14 @@ class SavedTranslator:
             raise UserError(f"{folder} does not take text. Export it without --signature.")
 
     def search(self, texts: Sequence[str]) -> list[list[Translation]]:
+        """Translate texts in one request for each lane."""
         share = -(-len(texts) // LANES) or 1
         requests = [texts[start : start + share] for start in range(0, len(texts), share)]
         with ThreadPoolExecutor(LANES) as lanes:
             return [found for reply in lanes.map(self.request, requests) for found in reply]
 
     def request(self, texts: Sequence[str]) -> list[list[Translation]]:
+        """Translate texts in one request."""
         reply = self._signature(text=tf.constant(texts, tf.string))
         columns = (reply[name].numpy().tolist() for name in ("translation", "score", "truncated"))
         return [[Translation(text.decode(), *rest)] for text, *rest in zip(*columns, strict=True)]
@@ -69,7 +82,7 @@ def _versions(export_dir: Path) -> list[int]:
 
 
 def _prediction_log(name: str, strings: list[bytes]) -> bytes:
-    """A tensorflow.serving.PredictionLog, written out so that exporting needs no extra package."""
+    """Encode a tensorflow.serving.PredictionLog, so that exporting needs no extra package."""
     model_spec = _field(3, _SIGNATURE.encode())
     entry = _field(1, name.encode()) + _field(2, tf.make_tensor_proto(strings).SerializeToString())
     request = _field(1, model_spec) + _field(2, entry)
@@ -77,7 +90,7 @@ def _prediction_log(name: str, strings: list[bytes]) -> bytes:
 
 
 def _field(number: int, payload: bytes) -> bytes:
-    """A length-delimited protobuf field."""
+    """Encode a length-delimited protobuf field."""
     head, size = bytearray([number << 3 | 2]), len(payload)
     while size > 127:
         head.append(size & 127 | 128)

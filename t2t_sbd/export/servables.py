@@ -5,13 +5,13 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_text
 
+from t2t_sbd.data.subwords import SubwordVocabulary
 from t2t_sbd.data.vocabulary import SPACES, Vocabulary
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.search import Hypotheses, Search
-from t2t_sbd.decoding.text import LINE_BREAKS
 from t2t_sbd.errors import UserError
-from t2t_sbd.models.transformer import Transformer
-from t2t_sbd.t2t.subwords import SubwordVocabulary
+from t2t_sbd.models.base import TranslationModel
+from t2t_sbd.text.sentences import LINE_BREAKS
 from t2t_sbd.tokens import EOS, PAD
 
 BYTES_PER_PIECE = 64
@@ -25,7 +25,9 @@ class Servable(tf.Module):
 
     INPUT: str
 
-    def __init__(self, model: Transformer, vocabulary: Vocabulary, options: DecodeOptions) -> None:
+    def __init__(
+        self, model: TranslationModel, vocabulary: Vocabulary, options: DecodeOptions
+    ) -> None:
         super().__init__()
         self.weights = {name: w.value for name, w in model.translation_weights().items()}
         self._search = Search(model, options, vocabulary.blank)
@@ -33,16 +35,18 @@ class Servable(tf.Module):
         self._vocabulary = vocabulary
 
     def serve(self, strings: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Map a request [batch] to the outputs of the signature."""
         raise NotImplementedError
 
     def warm_up_input(self) -> bytes:
+        """Return one input with which a server can warm the model up."""
         raise NotImplementedError
 
     def _search_rows(self, ids: tf.RaggedTensor, wanted: tf.Tensor) -> tuple[Hypotheses, tf.Tensor]:
-        """Searches the wanted rows of ids [batch, None], and leaves the others empty.
+        """Search the wanted rows of ids [batch, None], and leave the others empty.
 
         They go in batches of similar length, so that memory does not grow with the request.
-        Also returns which rows were cut to `max_input_size`.
+        Also return which rows were cut to `max_input_size`.
         """
         options = self._options
         cut = ids.row_lengths() >= options.max_input_size
@@ -53,7 +57,7 @@ class Servable(tf.Module):
         order = tf.where(wanted)[:, 0]
         order = tf.gather(order, tf.argsort(tf.gather(lengths, order), direction="DESCENDING"))
         width = tf.reduce_max(tf.concat([lengths, [0]], 0)) + options.extra_length
-        beams = options.beam_size if options.return_beams else 1
+        beams = options.results
 
         def one_batch(start: tf.Tensor, results: Hypotheses) -> Any:
             size = options.batch_tokens // lengths[order[start]]
@@ -84,11 +88,13 @@ class Servable(tf.Module):
 
 
 class TextServable(Servable):
-    """text [batch] -> translation, score and truncated, each [batch]."""
+    """Maps text [batch] to translation, score and truncated, each [batch]."""
 
     INPUT = "text"
 
-    def __init__(self, model: Transformer, vocabulary: Vocabulary, options: DecodeOptions) -> None:
+    def __init__(
+        self, model: TranslationModel, vocabulary: Vocabulary, options: DecodeOptions
+    ) -> None:
         if options.return_beams:
             raise UserError("A text export gives one translation of each text. Drop return_beams.")
         super().__init__(model, vocabulary, options)
@@ -98,7 +104,7 @@ class TextServable(Servable):
         most_bytes = BYTES_PER_PIECE * self._options.max_input_size
         text = _strip(_valid_utf8(tf.strings.substr(strings, 0, most_bytes)))
         text = tensorflow_text.normalize_utf8(text, "NFC")
-        text = tf.strings.regex_replace(text, _any_of(self._vocabulary.strange_spaces), " ")
+        text = tf.strings.regex_replace(text, _any_of(self._vocabulary.unknown_whitespace), " ")
         found, cut = self._search_rows(self.tokenizer.tokenize(text), tf.strings.length(text) > 0)
         ids = tf.RaggedTensor.from_tensor(found.ids[:, 0], tf.cast(found.lengths[:, 0], tf.int64))
         translation = _valid_utf8(self.tokenizer.detokenize(ids))
@@ -113,11 +119,13 @@ class TextServable(Servable):
 
 
 class OriginalServable(Servable):
-    """Serialised Examples of ids -> outputs and scores, as t2t-exporter's models have them."""
+    """Maps serialised Examples of ids to outputs and scores, as t2t-exporter's models do."""
 
     INPUT = "input"
 
-    def __init__(self, model: Transformer, vocabulary: Vocabulary, options: DecodeOptions) -> None:
+    def __init__(
+        self, model: TranslationModel, vocabulary: Vocabulary, options: DecodeOptions
+    ) -> None:
         if not isinstance(vocabulary, SubwordVocabulary):
             raise UserError(
                 "tensor2tensor's clients tokenise with a .subwords file, and this run has a "
@@ -160,7 +168,7 @@ def _valid_utf8(text: tf.Tensor) -> tf.Tensor:
 
 
 def _strip(text: tf.Tensor) -> tf.Tensor:
-    """As Python's str.strip, which the decoder uses; a leading byte-order mark goes too."""
+    """Strip as Python does for the decoder, and remove a leading byte-order mark."""
     space = _any_of(SPACES)
     return tf.strings.regex_replace(text, rf"^\x{{feff}}?{space}*|{space}+$", "")
 

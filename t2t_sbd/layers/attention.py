@@ -13,8 +13,30 @@ from t2t_sbd.layers.kernels import Tensor
 
 
 class KeyValues(NamedTuple):
+    """What queries attend to."""
+
     keys: Tensor  # [batch, heads, length, depth]
     values: Tensor  # [batch, heads, length, depth]
+
+
+class View(NamedTuple):
+    """How a stack's queries see one another."""
+
+    bias: Tensor  # [batch, 1, queries or 1, keys]
+
+
+class Memory(NamedTuple):
+    """A stack's output, for a decoder to attend to."""
+
+    states: Tensor  # [batch * length, hidden]
+    bias: Tensor  # [batch, 1, 1, length]
+
+
+class Projected(NamedTuple):
+    """A memory as one cross-attention reads it."""
+
+    seen: KeyValues
+    bias: Tensor  # [batch, 1, 1, length]
 
 
 class Attention(Layer):
@@ -36,54 +58,64 @@ class Attention(Layer):
         x = ops.reshape(x, (batch, -1, parts, self._heads, self._depth))
         return ops.unstack(ops.transpose(x, (2, 0, 3, 1, 4)), num=parts)
 
-    def _attend(self, queries: Tensor, seen: KeyValues, bias: Tensor, context: Context) -> Tensor:
+    def _attend(
+        self, queries: Tensor, seen: KeyValues, bias: Tensor, context: Context
+    ) -> tuple[Tensor, Tensor]:
         product: Any = kernels.product if context.training else kernels.small_products
         scores = ops.cast(product(queries, seen.keys, flip_b=True), "float32")
-        weights = context.attention[self] = kernels.softmax(scores * self._depth**-0.5 + bias)
-        weights = context.cast(context.dropout(weights, self._dropout))
-        mixed = ops.transpose(product(weights, seen.values), (0, 2, 1, 3))
-        return self.merge(ops.reshape(mixed, (-1, self._heads * self._depth)), context=context)
+        weights = kernels.softmax(scores * self._depth**-0.5 + bias)
+        dropped = context.cast(context.dropout(weights, self._dropout))
+        mixed = ops.transpose(product(dropped, seen.values), (0, 2, 1, 3))
+        mixed = ops.reshape(mixed, (-1, self._heads * self._depth))
+        return self.merge(mixed, context=context), weights
 
 
 class SelfAttention(Attention):
+    """Attention of a stack's states over themselves."""
+
     def __init__(self, hparams: HParams) -> None:
         super().__init__(hparams)
         self.qkv = _projection(hparams, 3)
 
     def call(
-        self, x: Tensor, *, bias: Tensor, past: KeyValues | None, context: Context
-    ) -> tuple[Tensor, KeyValues]:
-        """Attends to `past` followed by x itself, under bias [batch, 1, queries or 1, keys].
+        self, x: Tensor, *, view: View, past: KeyValues | None, context: Context
+    ) -> tuple[Tensor, KeyValues, Tensor]:
+        """Attend from x [batch * queries, hidden] to `past`, followed by x itself.
 
-        Returns the result [batch * queries, hidden] and the keys and values, as the next `past`.
+        Return the result in the shape of x, the next `past`, and the attention weights.
         """
         projected = self.qkv(x, context=context)
-        queries, keys, values = self._split_heads(projected, 3, ops.shape(bias)[0])
+        queries, keys, values = self._split_heads(projected, 3, ops.shape(view.bias)[0])
         if past is not None:
             keys = ops.concatenate([past.keys, keys], axis=2)
             values = ops.concatenate([past.values, values], axis=2)
         seen = KeyValues(keys, values)
-        return self._attend(queries, seen, bias, context), seen
+        result, weights = self._attend(queries, seen, view.bias, context)
+        return result, seen, weights
 
     def empty_past(self, batch: Tensor, context: Context) -> KeyValues:
+        """Return the `past` of the first step."""
         nothing = ops.zeros((batch, self._heads, 0, self._depth), context.dtype)
         return KeyValues(nothing, nothing)
 
 
 class CrossAttention(Attention):
+    """Attention over another stack's states."""
+
     def __init__(self, hparams: HParams) -> None:
         super().__init__(hparams)
         self.q = _projection(hparams, 1)
         self.kv = _projection(hparams, 2)
 
-    def project(self, states: Tensor, batch: Tensor, context: Context) -> KeyValues:
-        """The keys and values of another stack's states [batch * length, hidden]."""
-        return KeyValues(*self._split_heads(self.kv(states, context=context), 2, batch))
+    def project(self, memory: Memory, context: Context) -> Projected:
+        """Return the memory's keys and values."""
+        projected, batch = self.kv(memory.states, context=context), ops.shape(memory.bias)[0]
+        return Projected(KeyValues(*self._split_heads(projected, 2, batch)), memory.bias)
 
-    def call(self, x: Tensor, *, seen: KeyValues, bias: Tensor, context: Context) -> Tensor:
-        """[batch * queries, hidden] -> the same, under bias [batch, 1, 1, length]."""
-        (queries,) = self._split_heads(self.q(x, context=context), 1, ops.shape(bias)[0])
-        return self._attend(queries, seen, bias, context)
+    def call(self, x: Tensor, *, memory: Projected, context: Context) -> tuple[Tensor, Tensor]:
+        """Return the result for x [batch * queries, hidden] in its shape, and the weights."""
+        (queries,) = self._split_heads(self.q(x, context=context), 1, ops.shape(memory.bias)[0])
+        return self._attend(queries, memory.seen, memory.bias, context)
 
 
 def _projection(hparams: HParams, fused: int) -> Dense:

@@ -1,6 +1,7 @@
-"""The base class of our layers, which gives every weight a stable name."""
+"""The base class of our layers, and the stable name that every weight has in a checkpoint."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping
 
 import keras
 
@@ -15,25 +16,46 @@ class Layer(keras.Layer):
         super().__init__(autocast=False)
         self.built = True
 
-    def named_weights(self) -> dict[str, keras.Variable]:
-        """All weights by attribute path, such as "encoder/blocks/0/attention/qkv/kernel".
 
-        Checkpoints store these names: renaming an attribute needs a migration. Keras's own paths
-        depend on the order of construction, and tf.train.Checkpoint skips layers kept in lists.
-        """
-        return {name: part for name, part in self._parts() if isinstance(part, keras.Variable)}
+def named_weights(root: keras.Layer) -> dict[str, keras.Variable]:
+    """Return all weights by attribute path, such as "encoder/blocks/0/attention/qkv/kernel".
 
-    def named_layers(self) -> dict[str, "Layer"]:
-        return {name: part for name, part in self._parts() if isinstance(part, Layer)}
+    Checkpoints store these names, so renaming an attribute needs a migration. Keras's own paths
+    depend on the order of construction, and tf.train.Checkpoint skips layers kept in lists. The
+    weights of one of Keras's own layers are numbered under its path. A shared one has one name.
+    """
+    by_identity: dict[int, tuple[str, keras.Variable]] = {}
+    for path, weight in _walk(root, "", set()):
+        by_identity.setdefault(id(weight), (path.removeprefix("/"), weight))
+    return dict(by_identity.values())
 
-    def _parts(self) -> Iterator[tuple[str, object]]:
-        for name, value in vars(self).items():
-            if name.startswith("_"):
-                continue
-            members = {name: value}
-            if isinstance(value, list):
-                members = {f"{name}/{index}": item for index, item in enumerate(value)}
-            for path, member in members.items():
-                yield path, member
-                if isinstance(member, Layer):
-                    yield from ((f"{path}/{inner}", part) for inner, part in member._parts())
+
+def _walk(value: object, path: str, seen: set[int]) -> Iterator[tuple[str, keras.Variable]]:
+    if isinstance(value, keras.Variable):
+        yield path, value
+    elif id(value) not in seen:
+        if isinstance(value, keras.Layer):
+            seen.add(id(value))
+        for key, member in _members(value):
+            yield from _walk(member, f"{path}/{key}", seen)
+
+
+def _members(value: object) -> Iterator[tuple[object, object]]:
+    if isinstance(value, keras.Layer):
+        if not type(value).__module__.startswith("keras."):
+            yield from ((k, member) for k, member in vars(value).items() if _is_own(k))
+        yield from enumerate(value.weights)  # This also names any that no attribute holds.
+    elif isinstance(value, Mapping):
+        yield from value.items()
+    elif isinstance(value, list | tuple):
+        yield from enumerate(value)
+
+
+def _is_own(attribute: str) -> bool:
+    """Return whether an attribute is none of those in which Keras or TensorFlow track parts."""
+    return not attribute.startswith("_self_") and attribute not in _keras_attributes()
+
+
+@functools.cache
+def _keras_attributes() -> frozenset[str]:
+    return frozenset(vars(keras.Model(name="bare")))

@@ -1,6 +1,8 @@
-"""What one forward pass shares among its layers: precision, randomness and attention records."""
+"""How one forward pass computes: its precision and its randomness."""
 
+import dataclasses
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from keras import ops
@@ -11,44 +13,41 @@ from t2t_sbd.layers.kernels import Tensor
 _MASK_ROWS = 256
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class Context:
-    """Made anew for each pass. The default is inference: float32 and no dropout.
+    """Training makes one for each forward pass. The default is inference, in float32."""
 
-    Args:
-        dtype: of matrix products. Weights, residual sums and norms stay in float32.
-        seed: int32 [2]; turns dropout on. Masks depend on nothing else, so a caller that derives
-            it from the update and the replica resumes exactly and differs across replicas.
-    """
-
-    def __init__(self, dtype: str = "float32", seed: Tensor | None = None) -> None:
-        self.dtype = dtype
-        self.attention: dict[Any, Tensor] = {}
-        """Each attention layer's latest weights [batch, heads, queries, keys], before dropout."""
-        self.twice = False
-        """Whether the batch's second half repeats its first, for R-Drop to compare them."""
-        self._seed = seed
-        self._sites = itertools.count()
-        self._mask_tables: dict[tuple[float, int], Tensor] = {}
+    dtype: str = "float32"
+    """The type of matrix products. Weights, residual sums and norms stay in float32."""
+    seed: Tensor | None = None
+    """int32 [2], which turns dropout on. Masks depend on nothing else, so a caller that derives it
+    from the update and the replica resumes exactly and differs across replicas."""
+    twice: bool = False
+    """Whether the batch's second half repeats its first, for R-Drop to compare them."""
+    _draws: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+    _mask_tables: dict[tuple[float, int], Tensor] = dataclasses.field(default_factory=dict)
 
     @property
     def training(self) -> bool:
-        return self._seed is not None
+        """Whether dropout is on."""
+        return self.seed is not None
 
     def cast(self, x: Tensor) -> Tensor:
+        """Return x in the type of matrix products."""
         return ops.cast(x, self.dtype)
 
     def uniform(self, shape: Any) -> Tensor:
-        """Fresh float32 numbers in [0, 1)."""
-        return kernels.uniform(shape, self._seed, next(self._sites))
+        """Return fresh float32 numbers in [0, 1)."""
+        return kernels.uniform(shape, self.seed, next(self._draws))
 
     def dropout(self, x: Tensor, rate: float) -> Tensor:
-        """Dropout with a random number for each element of x."""
+        """Apply dropout with a random number for each element of x."""
         if not (self.training and rate):
             return x
         return x * self._mask(ops.shape(x), rate, x.dtype)
 
     def token_dropout(self, x: Tensor, rate: float) -> Tensor:
-        """Dropout of x [tokens, width], each token taking one of this pass's 256 random masks.
+        """Apply dropout to x [tokens, width], each token taking one of 256 random masks.
 
         A token's mask has the same distribution as under `dropout`. Drawing a number for every
         element of every layer would take a sixth of a CPU update.
@@ -63,3 +62,6 @@ class Context:
 
     def _mask(self, shape: Any, rate: float, dtype: Any) -> Tensor:
         return ops.cast(ops.cast(self.uniform(shape) >= rate, "float32") / (1 - rate), dtype)
+
+
+INFERENCE = Context()

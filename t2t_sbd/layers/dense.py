@@ -1,4 +1,4 @@
-"""The position-wise layers: projection, feed-forward block and layer norm."""
+"""The position-wise layers: projection, feed-forward layer and layer norm."""
 
 import math
 
@@ -13,7 +13,10 @@ from t2t_sbd.layers.kernels import Tensor
 
 
 class Dense(Layer):
-    """[tokens, inputs] -> [tokens, fused * outputs]: `fused` Glorot matrices side by side."""
+    """A projection from [tokens, inputs] to [tokens, fused * outputs].
+
+    It is `fused` Glorot matrices side by side, so that they take one product.
+    """
 
     def __init__(self, inputs: int, outputs: int, *, fused: int = 1, bias: bool = False) -> None:
         super().__init__()

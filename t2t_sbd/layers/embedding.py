@@ -13,7 +13,7 @@ from t2t_sbd.tokens import PAD
 
 
 def position_signal(positions: Tensor, hidden: int) -> Tensor:
-    """int [n] -> [n, hidden]: all sines, then all cosines, at tensor2tensor's frequencies."""
+    """Map positions [n] to [n, hidden]: all sines, then all cosines, as tensor2tensor does."""
     half = hidden // 2
     frequencies = (10000.0 ** -(np.arange(half) / (half - 1))).astype("float32")
     angles = ops.expand_dims(ops.cast(positions, "float32"), 1) * frequencies
@@ -53,12 +53,12 @@ class Embedding(Layer):
         return self.matrices[-1]
 
     def source(self, ids: Tensor, context: Context) -> Tensor:
-        """ids [batch, length] -> the encoder's input [tokens, hidden]."""
+        """Map ids [batch, length] to the encoder's input [tokens, hidden]."""
         signal = position_signal(ops.arange(ops.shape(ids)[1]), self._hidden) + self.target_space
         return self._embed(self.source_matrix, ids, signal, context)
 
     def target(self, ids: Tensor, positions: Tensor, context: Context) -> Tensor:
-        """ids [batch, queries] at positions, the same shape or one scalar -> [tokens, hidden]."""
+        """Map ids [batch, queries] to [tokens, hidden]. Positions are as ids, or one scalar."""
         if len(positions.shape) == 0:
             signal = position_signal(ops.expand_dims(positions, 0), self._hidden)
         else:
@@ -67,7 +67,7 @@ class Embedding(Layer):
         return self._embed(self.target_matrix, ids, signal, context)
 
     def logits(self, states: Tensor, context: Context) -> Tensor:
-        """[tokens, hidden] -> [tokens, vocab], with no scale and no bias."""
+        """Map states [tokens, hidden] to [tokens, vocab], with no scale and no bias."""
         return kernels.product(context.cast(states), context.cast(self.output_matrix), flip_b=True)
 
     def _embed(self, matrix: Tensor, ids: Tensor, signal: Tensor, context: Context) -> Tensor:

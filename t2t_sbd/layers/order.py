@@ -8,8 +8,8 @@ predicts the same label. They differ in each slot's position, its turn in the wr
     backward position    2    1    0    3    4
 
 A slot's input is the label of the position before its own, and it sees the slots whose position
-is not after its own. Over y1..yn the backward mask is thus the forward one mirrored (SBD-NMT,
-Figure 1). Padding comes last in both orders, so nothing real sees it.
+is not after its own. Over y1..yn the backward mask is thus the forward one mirrored.
+Padding comes last in both orders, so nothing real sees it.
 """
 
 from typing import NamedTuple
@@ -24,23 +24,25 @@ HIDDEN = -1e9
 
 
 class TeacherForcing(NamedTuple):
+    """What a decoder needs to predict a whole target at once."""
+
     inputs: Tensor  # int32 [batch, length]; PAD, a zero vector, where nothing was written yet
     positions: Tensor  # int32 [batch, length]
     bias: Tensor  # [batch, 1, length, length]
 
 
 def visibility_bias(visible: Tensor) -> Tensor:
-    """bool [batch, queries, keys] -> bias [batch, 1, queries, keys]."""
+    """Map bool [batch, queries, keys] to a bias [batch, 1, queries, keys]."""
     return ops.expand_dims(ops.where(visible, 0.0, HIDDEN), 1)
 
 
 def padding_bias(ids: Tensor) -> Tensor:
-    """ids [batch, length] -> bias [batch, 1, 1, length] that hides their padding."""
+    """Map ids [batch, length] to the bias [batch, 1, 1, length] that hides their padding."""
     return visibility_bias(ops.expand_dims(ids != PAD, 1))
 
 
 def writing_order(target: Tensor, right_to_left: bool) -> Tensor:
-    """The position [batch, length] of each slot of target [batch, length].
+    """Return the position [batch, length] of each slot of target [batch, length].
 
     It is its own inverse: it is also the slot of each position.
     """
@@ -52,18 +54,18 @@ def writing_order(target: Tensor, right_to_left: bool) -> Tensor:
 
 
 def shift_right(ids: Tensor) -> Tensor:
-    """Moves ids [batch, length] one slot on: what slot t predicts, slot t+1 reads."""
+    """Move ids [batch, length] one slot on: what slot t predicts, slot t+1 reads."""
     return ops.pad(ids[:, :-1], [[0, 0], [1, 0]], constant_values=PAD)
 
 
 def previous(ids: Tensor, positions: Tensor) -> Tensor:
-    """For each slot of ids [batch, length], what was written just before it."""
+    """Return for each slot of ids [batch, length] what was written just before it."""
     written = ops.take_along_axis(ids, positions, axis=1)
     return ops.take_along_axis(shift_right(written), positions, axis=1)
 
 
 def teacher_forcing(target: Tensor, right_to_left: bool = False) -> TeacherForcing:
-    """What a decoder needs to predict all of target [batch, length] at once."""
+    """Return the inputs, positions and bias for target [batch, length]."""
     positions = writing_order(target, right_to_left)
     inputs = previous(target, positions) if right_to_left else shift_right(target)
     visible = ops.expand_dims(positions, 1) <= ops.expand_dims(positions, 2)

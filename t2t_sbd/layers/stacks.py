@@ -6,26 +6,34 @@ from typing import NamedTuple
 from keras import ops
 
 from t2t_sbd.hyperparameters import HParams
-from t2t_sbd.layers.attention import CrossAttention, KeyValues, SelfAttention
+from t2t_sbd.layers.attention import (
+    CrossAttention,
+    KeyValues,
+    Memory,
+    Projected,
+    SelfAttention,
+    View,
+)
 from t2t_sbd.layers.base import Layer
 from t2t_sbd.layers.context import Context
 from t2t_sbd.layers.dense import FeedForward, LayerNorm
 from t2t_sbd.layers.kernels import Tensor
 
 
-class Memory(NamedTuple):
-    """A stack's output, for a decoder to attend to."""
-
-    states: Tensor  # [batch * length, hidden]
-    bias: Tensor  # [batch, 1, 1, length]
-
-
 class Cache(NamedTuple):
     """All that a decoder carries from step to step. Every tensor's first axis is the batch."""
 
     past: tuple[KeyValues, ...]  # by block
-    memories: tuple[tuple[KeyValues, ...], ...]  # by block, then by memory
-    memory_biases: tuple[Tensor, ...]  # by memory
+    memories: tuple[tuple[Projected, ...], ...]  # by block, then by memory
+
+
+class Decoded(NamedTuple):
+    """A decoder's result."""
+
+    states: Tensor  # [batch * queries, hidden], of the top block
+    cache: Cache  # with these queries added to its past
+    attention: list[list[Tensor]]
+    """Weights [batch, heads, queries, keys] before dropout, by block: its own, then by memory."""
 
 
 class Residual(LayerNorm):
@@ -37,15 +45,21 @@ class Residual(LayerNorm):
         self._dropout = hparams.layer_prepostprocess_dropout
 
     def before(self, x: Tensor) -> Tensor:
+        """Return the sublayer's input."""
         return self(x) if self._pre_norm else x
 
     def after(self, x: Tensor, result: Tensor, context: Context) -> Tensor:
+        """Add the sublayer's result to x."""
         x = x + context.token_dropout(ops.cast(result, "float32"), self._dropout)
         return x if self._pre_norm else self(x)
 
 
 class Block(Layer):
-    """Self-attention, then attention over each memory, then the feed-forward block."""
+    """Self-attention, then attention over each memory, then the feed-forward layer.
+
+    Each of the three is a method that maps x [batch * queries, hidden] to the same shape, for a
+    subclass to replace or a model to call alone.
+    """
 
     def __init__(self, hparams: HParams, memories: int) -> None:
         super().__init__()
@@ -60,80 +74,105 @@ class Block(Layer):
         self,
         x: Tensor,
         *,
-        bias: Tensor,
+        view: View,
         context: Context,
         past: KeyValues | None = None,
-        memories: Sequence[tuple[KeyValues, Tensor]] = (),
-    ) -> tuple[Tensor, KeyValues]:
+        memories: Sequence[Projected] = (),
+    ) -> tuple[Tensor, KeyValues, list[Tensor]]:
+        """Return the new states, the next `past`, and each attention's weights."""
+        x, seen, own_weights = self.attend_to_self(x, view, context, past)
+        x, weights = self.attend_to_memories(x, memories, context)
+        return self.transform(x, context), seen, [own_weights, *weights]
+
+    def attend_to_self(
+        self, x: Tensor, view: View, context: Context, past: KeyValues | None = None
+    ) -> tuple[Tensor, KeyValues, Tensor]:
+        """Return the new states, the next `past`, and the attention weights."""
         norm = self.attention_norm
-        result, seen = self.attention(norm.before(x), bias=bias, past=past, context=context)
-        x = norm.after(x, result, context)
-        for cross, norm, (memory, mask) in zip(self.cross, self.cross_norm, memories, strict=True):
-            result = cross(norm.before(x), seen=memory, bias=mask, context=context)
+        result, seen, weights = self.attention(
+            norm.before(x), view=view, past=past, context=context
+        )
+        return norm.after(x, result, context), seen, weights
+
+    def attend_to_memories(
+        self, x: Tensor, memories: Sequence[Projected], context: Context
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Return the new states, and the attention weights over each memory."""
+        all_weights = []
+        for cross, norm, memory in zip(self.cross, self.cross_norm, memories, strict=True):
+            result, weights = cross(norm.before(x), memory=memory, context=context)
             x = norm.after(x, result, context)
+            all_weights.append(weights)
+        return x, all_weights
+
+    def transform(self, x: Tensor, context: Context) -> Tensor:
+        """Apply the feed-forward layer."""
         norm = self.feed_forward_norm
-        return norm.after(x, self.feed_forward(norm.before(x), context=context), context), seen
+        return norm.after(x, self.feed_forward(norm.before(x), context=context), context)
 
 
 class Stack(Layer):
-    """Blocks, and the norm that ends a pre-norm stack."""
+    """Blocks of the given class, and the norm that ends a pre-norm stack."""
 
-    def __init__(self, hparams: HParams, depth: int, memories: int) -> None:
+    def __init__(self, hparams: HParams, depth: int, memories: int, block: type[Block]) -> None:
         super().__init__()
-        self.blocks = [Block(hparams, memories) for _ in range(depth)]
+        self.blocks = [block(hparams, memories) for _ in range(depth)]
         self.norm = LayerNorm(hparams) if hparams.layer_norm_position == "pre" else None
 
-    def _finish(self, x: Tensor) -> Tensor:
+    def view(self, positions: Tensor, bias: Tensor, context: Context) -> View:
+        """Return what all blocks' self-attention needs to know of the queries."""
+        return View(bias)
+
+    def finish(self, x: Tensor) -> Tensor:
+        """Normalise the top block's states, unless that block has done so."""
         return x if self.norm is None else self.norm(x)
 
 
 class Encoder(Stack):
-    def __init__(self, hparams: HParams) -> None:
-        super().__init__(hparams, hparams.encoder_layers, memories=0)
+    """The stack that reads the source."""
+
+    def __init__(self, hparams: HParams, block: type[Block] = Block) -> None:
+        super().__init__(hparams, hparams.encoder_layers, 0, block)
 
     def call(self, x: Tensor, *, bias: Tensor, context: Context) -> Memory:
-        """Encodes x [batch * length, hidden], whose padding bias [batch, 1, 1, length] hides."""
+        """Encode x [batch * length, hidden], whose padding bias [batch, 1, 1, length] hides."""
+        view = self.view(ops.arange(ops.shape(bias)[3])[None], bias, context)
         for block in self.blocks:
-            x, _ = block(x, bias=bias, context=context)
-        return Memory(self._finish(x), bias)
+            x, _, _ = block(x, view=view, context=context)
+        return Memory(self.finish(x), bias)
 
 
 class Decoder(Stack):
-    """A decoder of either direction: the direction is all in its inputs and its bias."""
+    """A decoder of either direction: the direction is all in its inputs, positions and bias."""
 
-    def __init__(self, hparams: HParams, memories: int = 1) -> None:
-        super().__init__(hparams, hparams.decoder_layers, memories)
+    def __init__(self, hparams: HParams, memories: int = 1, block: type[Block] = Block) -> None:
+        super().__init__(hparams, hparams.decoder_layers, memories, block)
 
     def start(self, memories: Sequence[Memory], context: Context) -> Cache:
-        """Projects each memory, once for all steps and beams."""
+        """Project each memory, once for all steps and beams."""
         batch = ops.shape(memories[0].bias)[0]
         return Cache(
             past=tuple(block.attention.empty_past(batch, context) for block in self.blocks),
             memories=tuple(
                 tuple(
-                    cross.project(memory.states, batch, context)
+                    cross.project(memory, context)
                     for cross, memory in zip(block.cross, memories, strict=True)
                 )
                 for block in self.blocks
             ),
-            memory_biases=tuple(memory.bias for memory in memories),
         )
 
     def call(
-        self, x: Tensor, *, bias: Tensor, cache: Cache, context: Context
-    ) -> tuple[Tensor, Cache]:
-        """Decodes x [batch * queries, hidden] under bias [batch, 1, queries, past + queries].
+        self, x: Tensor, *, positions: Tensor, bias: Tensor, cache: Cache, context: Context
+    ) -> Decoded:
+        """Decode x [batch * queries, hidden] under bias [batch, 1, queries, past + queries].
 
-        Returns the top states [batch * queries, hidden] and the cache with x added to its past.
+        `positions` is [batch, queries], or one scalar for all.
         """
-        pasts = []
-        for block, past, projected in zip(self.blocks, cache.past, cache.memories, strict=True):
-            x, seen = block(
-                x,
-                bias=bias,
-                past=None if past.keys.shape[2] == 0 else past,
-                memories=list(zip(projected, cache.memory_biases, strict=True)),
-                context=context,
-            )
+        view, pasts, attention = self.view(positions, bias, context), [], []
+        for block, past, memories in zip(self.blocks, cache.past, cache.memories, strict=True):
+            earlier = None if past.keys.shape[2] == 0 else past
+            x, seen, weights = block(x, view=view, past=earlier, memories=memories, context=context)
             pasts.append(seen)
-        return self._finish(x), cache._replace(past=tuple(pasts))
+            attention.append(weights)
+        return Decoded(self.finish(x), cache._replace(past=tuple(pasts)), attention)

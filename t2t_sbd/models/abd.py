@@ -1,19 +1,21 @@
 """ABD-NMT (Zhang et al. 2018), adapted from recurrent networks to the Transformer."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from keras import ops, tree
 
 from t2t_sbd.data.batch import Batch
-from t2t_sbd.errors import UserError
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.layers import kernels
-from t2t_sbd.layers.context import Context
+from t2t_sbd.layers.attention import Memory
+from t2t_sbd.layers.context import INFERENCE, Context
 from t2t_sbd.layers.kernels import Tensor
 from t2t_sbd.layers.order import padding_bias, teacher_forcing
-from t2t_sbd.layers.stacks import Cache, Decoder, Memory
-from t2t_sbd.models.transformer import Losses, Transformer
+from t2t_sbd.layers.stacks import Cache, Decoder
+from t2t_sbd.losses.chunked import Losses
+from t2t_sbd.models.phases import Phase, Point
+from t2t_sbd.models.r2l import BackwardPart
+from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.registry import register_model
 from t2t_sbd.tokens import EOS, PAD
 
@@ -36,52 +38,53 @@ class TransformerAbd(Transformer):
     forced with the reference would have read the very words that the forward decoder must predict.
     """
 
-    translating_parts: ClassVar[tuple[str, ...]] = (
-        *Transformer.translating_parts,
-        "backward_decoder/",
-    )
+    memory_count = 2
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
-        if hparams.xla:
-            raise UserError(f"XLA cannot compile the growing draft of {hparams.model}. Drop xla.")
         super().__init__(hparams, vocab_size)
-        self.backward_decoder = Decoder(hparams)
+        self.backward_decoder = Decoder(hparams, block=self.block_class)
+        self.supports_jit = False  # XLA cannot compile the draft, which grows in a loop.
 
-    def _make_decoder(self) -> Decoder:
-        return Decoder(self.hparams, memories=2)
+    def backward_model(self) -> BackwardPart:
+        """Return the decoder that writes the draft."""
+        return BackwardPart(self, self.backward_decoder)
 
-    def schedule(self, update: int, warm_steps: float) -> dict[str, float]:
-        return {"forward": 0.5, "backward": 0.5}
+    def phase(self, point: Point) -> Phase:
+        """Weigh both decoders alike."""
+        return Phase({"forward": 0.5, "backward": 0.5})
 
-    def objective(self, batch: Batch, schedule: Mapping[str, Tensor], context: Context) -> Losses:
-        memories = self._memories(batch.source, context)
+    def objective(self, batch: Batch, phase: Phase, context: Context) -> Losses:
+        """Return both cross-entropies. The backward one is of the reference, not the draft."""
+        memories = self.memories(batch.source, context)
         backward = teacher_forcing(batch.target, right_to_left=True)
-        states = {
-            "forward": self._decode(self.decoder, teacher_forcing(batch.target), memories, context),
-            "backward": self._decode(self.backward_decoder, backward, memories[:1], context),
+        decoded = {
+            "forward": self.decode(self.decoder, teacher_forcing(batch.target), memories, context),
+            "backward": self.decode(self.backward_decoder, backward, memories[:1], context),
         }
-        return self._vocabulary_losses(states, batch.target, schedule, context)
+        return self.vocabulary_losses(decoded, batch.target, phase, context)
 
-    def _memories(self, source: Tensor, context: Context) -> list[Memory]:
-        """The encoder's states and the draft's. A parallel pass gives those a gradient."""
-        encoded = self._encode(source, context)
-        draft = self._draft(source, Memory(ops.stop_gradient(encoded.states), encoded.bias))
-        states = self._decode(self.backward_decoder, teacher_forcing(draft), [encoded], context)
-        return [encoded, Memory(states, padding_bias(draft))]
+    def memories(self, source: Tensor, context: Context) -> list[Memory]:
+        """Return the encoder's states and the draft's, which are decoded again for a gradient."""
+        encoded = self.read_source(source, context)
+        draft = self.draft(source, Memory(ops.stop_gradient(encoded.states), encoded.bias))
+        decoded = self.decode(self.backward_decoder, teacher_forcing(draft), [encoded], context)
+        return [encoded, Memory(decoded.states, padding_bias(draft))]
 
-    def _draft(self, source: Tensor, encoded: Memory) -> Tensor:
-        """ids [batch, length] in writing order, up to EOS or twice the source's length.
+    def draft(self, source: Tensor, encoded: Memory) -> Tensor:
+        """Return greedy ids [batch, length] in writing order, up to twice the source's length.
 
-        Most drafts end long before the longest, so the batch is halved whenever half have ended.
-        Halves, unlike any number of rows, leave oneDNN few shapes to compile kernels for.
+        This is not `Search`, which keeps scores and beams that every update would pay for. Most
+        drafts end long before the longest, so the batch shrinks. It does so only by halves,
+        because oneDNN compiles a kernel for each shape.
         """
-        context, batch = Context(), ops.shape(source)[0]
+        context, batch = INFERENCE, ops.shape(source)[0]
 
         def write(step: Tensor, ids: Tensor, rows: _Rows) -> Any:
-            x = self.embedding.target(rows.last, step, context)
-            bias = ops.zeros((ops.shape(x)[0], 1, 1, 1))  # one query, which may see all its past
-            states, cache = self.backward_decoder(x, bias=bias, cache=rows.cache, context=context)
-            best = self._likeliest(states, context)
+            bias = ops.zeros((ops.shape(rows.last)[0], 1, 1, 1))  # One query sees all its past.
+            states, cache, _ = self.advance(
+                self.backward_decoder, rows.last, step, bias, rows.cache, context
+            )
+            best = self.likeliest(states, context)
             last = ops.where(rows.writing, best, PAD)[:, None]
             writing = rows.writing & (best != EOS) & (step + 1 < rows.limit)
             ids = ops.concatenate([ids, kernels.sum_by_id(last, rows.index, batch)[:, None]], 2)
@@ -111,7 +114,7 @@ class TransformerAbd(Transformer):
         )
         return ids[:, 0]
 
-    def _likeliest(self, states: Tensor, context: Context) -> Tensor:
-        """states [tokens, hidden] -> ids [tokens]. PAD, which is no token, counts as EOS."""
+    def likeliest(self, states: Tensor, context: Context) -> Tensor:
+        """Map states [tokens, hidden] to ids [tokens]. PAD, which is no token, counts as EOS."""
         logits = self.embedding.logits(ops.stop_gradient(states), context)
         return ops.maximum(ops.argmax(logits, axis=1), EOS)

@@ -1,1 +1,1 @@
-"""Reading what tensor2tensor wrote. Nothing outside this package knows its formats."""
+"""Importing the checkpoints and hyperparameters that tensor2tensor wrote."""

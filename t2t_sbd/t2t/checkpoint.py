@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from t2t_sbd.checkpoints import Arrays
 from t2t_sbd.errors import UserError
 from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.paths import plainly_named
+from t2t_sbd.runs.format import Arrays
 
 _SPACES = "body/target_space_embedding/kernel"
 _NOT_WEIGHTS = re.compile(
@@ -20,15 +21,19 @@ class OriginalCheckpoint:
     """The checkpoint that t2t-decoder would take from a run folder, which may have been moved."""
 
     def __init__(self, folder: Path) -> None:
+        with plainly_named(folder) as link:
+            self._read(folder, link)
+
+    def _read(self, folder: Path, link: Path) -> None:
         found = {path.with_suffix(""): _step(path.stem) for path in folder.glob("*.index")}
         if not found:
             raise UserError(f"{folder} has no checkpoint, such as model.ckpt-1000.index.")
-        state = tf.train.get_checkpoint_state(str(folder))
+        state = tf.train.get_checkpoint_state(str(link))
         named = folder / Path(state.model_checkpoint_path).name if state else folder
         self.path = named if named in found else max(found, key=found.__getitem__)
         self.update = found[self.path]
         try:
-            reader = tf.train.load_checkpoint(str(self.path))
+            reader = tf.train.load_checkpoint(str(link / self.path.name))
             names = sorted(reader.get_variable_to_shape_map())
             self.variables = {
                 name: reader.get_tensor(name) for name in names if not _NOT_WEIGHTS.search(name)
@@ -49,6 +54,7 @@ class OriginalCheckpoint:
 
     @property
     def has_target_spaces(self) -> bool:
+        """Whether its encoder adds a target space vector."""
         return _SPACES in map(_modern_name, self.variables)
 
     @property
@@ -58,7 +64,7 @@ class OriginalCheckpoint:
 
 
 def convert_weights(original: Arrays, hparams: HParams, space_id: int) -> Arrays:
-    """Renames, joins and fuses variables, or their gradients. Each must find its place."""
+    """Rename, join and fuse variables, or their gradients. Each must find its place."""
     left = {_modern_name(name): _as_matrix(array) for name, array in original.items()}
 
     def take(name: str) -> np.ndarray:
@@ -82,7 +88,7 @@ def _step(name: str) -> int:
 
 
 def _modern_name(name: str) -> str:
-    """Drops the model's scope, and what early releases added for their 1x1 convolutions."""
+    """Drop the model's scope, and what early releases added for their 1x1 convolutions."""
     name = re.sub(r"^.*?(?=body/|symbol_modality_)", "", name)
     return re.sub(r"parallel_0/|conv_hidden_relu/|_single(?=/)", "", name)
 
@@ -116,7 +122,7 @@ def _embeddings(left: Arrays, hparams: HParams) -> Arrays:
 
 
 def _layout(hparams: HParams, fused: bool) -> list[tuple[list[str], str]]:
-    """For each of our stack weights, the original's that go side by side into it."""
+    """Pair each of our stack weights with the original's that go side by side into it."""
     pre_norm = hparams.layer_norm_position == "pre"
     scope = "layer_prepostprocess" if pre_norm else "layer_postprocess"
     pairs: list[tuple[list[str], str]] = []

@@ -13,10 +13,7 @@ from t2t_sbd.errors import UserError
 
 
 class Replicas:
-    """A distribution strategy over this machine's GPUs or CPU, or over the workers of TF_CONFIG.
-
-    Make it before TensorFlow runs any op.
-    """
+    """A distribution strategy over this machine's GPUs or CPU, or over the workers of TF_CONFIG."""
 
     def __init__(self, gpus: int | None = None, cpu_replicas: int | None = None) -> None:
         self._gpus = _choose_gpus(gpus, cpu_replicas)
@@ -43,10 +40,12 @@ class Replicas:
 
     @property
     def count(self) -> int:
+        """The number of replicas, over all workers."""
         return self.strategy.num_replicas_in_sync
 
     @property
     def on_gpu(self) -> bool:
+        """Whether the replicas are GPUs."""
         return bool(self._gpus)
 
     def __str__(self) -> str:
@@ -55,7 +54,7 @@ class Replicas:
         return f"{self.count} {kind}{'s' * (self.count > 1)}{where}"
 
     def precision(self, requested: str) -> str:
-        """Resolves "auto" to the fastest type that the hardware computes natively."""
+        """Resolve "auto" to the fastest type that the hardware computes natively."""
         if requested != "auto":
             return requested
         if not self.on_gpu:
@@ -65,18 +64,19 @@ class Replicas:
         return "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
 
     def sum_over_workers(self, values: Sequence[float]) -> list[float]:
-        """Waits for every worker, and adds up what each gives."""
+        """Wait for every worker, and add up what each gives."""
         if self.workers == 1:
             return list(values)
         total = self._sum(tf.constant(values, tf.float64)).numpy()
         return (total * self.workers / self.count).tolist()
 
-    def chiefs(self, value: float) -> float:
-        """The chief's value, so that a decision taken from a clock or a score is everyone's."""
+    def broadcast_from_chief(self, value: float) -> float:
+        """Return the chief's value, so that a decision from a clock or a score is everyone's."""
         return self.sum_over_workers([value if self.is_chief else 0.0])[0]
 
     @contextlib.contextmanager
     def naming_lost_workers(self) -> Iterator[None]:
+        """Turn the failure of a collective into a message."""
         errors = tf.errors
         try:
             yield
@@ -103,7 +103,9 @@ def _choose_gpus(wanted: int | None, cpu_replicas: int | None) -> list[tf.config
         )
     chosen = [] if cpu_replicas else visible[:wanted]
     if chosen != visible:
-        tf.config.set_visible_devices(chosen, "GPU")
+        # Once TensorFlow is running it is too late to hide the others, which only stand idle.
+        with contextlib.suppress(RuntimeError):
+            tf.config.set_visible_devices(chosen, "GPU")
     return chosen
 
 
@@ -111,7 +113,13 @@ def _split_cpu(count: int) -> list[str]:
     cpu = tf.config.list_physical_devices("CPU")[0]
     if count > len(tf.config.get_logical_device_configuration(cpu) or [cpu]):
         parts = [tf.config.LogicalDeviceConfiguration()] * count
-        tf.config.set_logical_device_configuration(cpu, parts)
+        try:
+            tf.config.set_logical_device_configuration(cpu, parts)
+        except RuntimeError:
+            raise UserError(
+                "TensorFlow can split the CPU into replicas only before its first op. "
+                "Restart Python and train first, or drop cpu_replicas."
+            ) from None
     return [f"CPU:{index}" for index in range(count)]
 
 

@@ -6,16 +6,19 @@ from collections.abc import Mapping
 
 from tqdm import tqdm
 
-from t2t_sbd.training.plan import Plan, Progress
+from t2t_sbd.runs.format import Progress
+from t2t_sbd.training.plan import Plan
 
 log = logging.getLogger(__name__)
 
 
 class Report:
+    """Shows the progress, the recent loss and the speed."""
+
     def __init__(self, plan: Plan, progress: Progress) -> None:
         self._plan = plan
         self._progress = progress
-        self._start = (plan.fraction_done(progress), progress.seconds)
+        self._start = (plan.point(progress).fraction_done, progress.seconds)
         self._tokens = 0
         self._seconds = 0.0
         self._bar = tqdm(
@@ -29,14 +32,15 @@ class Report:
         self._recent: collections.deque[float] = collections.deque(maxlen=20)
 
     def updated(self, results: Mapping[str, float], tokens: int, seconds: float) -> None:
+        """Take note of an update."""
         self._tokens += tokens
         self._seconds += seconds
         self._recent.append(results["loss"])
         self._bar.set_description_str(self._line(), refresh=False)
-        self._bar.update(max(0.0, self._plan.fraction_done(self._progress) - self._bar.n))
+        self._bar.update(max(0.0, self._plan.point(self._progress).fraction_done - self._bar.n))
 
     def log(self) -> float:
-        """Writes a line unless the bar shows it. Returns tokens a second since the last call."""
+        """Write a line unless the bar shows it. Return tokens a second since the last call."""
         if self._bar.disable:
             log.info(self._line())
         speed = self._tokens / self._seconds
@@ -44,10 +48,11 @@ class Report:
         return speed
 
     def close(self) -> None:
+        """Remove the bar."""
         self._bar.close()
 
     def _line(self) -> str:
-        done = self._plan.fraction_done(self._progress)
+        done = self._plan.point(self._progress).fraction_done
         pace = (self._progress.seconds - self._start[1]) / max(1e-12, done - self._start[0])
         return (
             f"update {self._progress.update}  loss {sum(self._recent) / len(self._recent):.3f}  "

@@ -3,25 +3,35 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from t2t_sbd.checkpoints import Arrays, Checkpoint
+from t2t_sbd.decoding.engine import MAX_SCORED_PIECES
 from t2t_sbd.decoding.options import DecodeOptions
-from t2t_sbd.decoding.text import MAX_LINE_BYTES
-from t2t_sbd.decoding.translator import MAX_SCORED_PIECES, Translator
-from t2t_sbd.evaluation.bleu import make_bleu
-from t2t_sbd.models.loading import get_weights, set_weights
-from t2t_sbd.models.transformer import Transformer
-from t2t_sbd.run_folder import RunFolder
+from t2t_sbd.decoding.translator import Translator
+from t2t_sbd.evaluation.metrics import make_bleu
+from t2t_sbd.models.base import TranslationModel
+from t2t_sbd.runs.checkpoints import Checkpoint
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.runs.format import Arrays
+from t2t_sbd.runs.loading import get_weights, set_weights
+from t2t_sbd.text.sentences import MAX_LINE_BYTES
 
 
 class DevScores(NamedTuple):
+    """The result of one evaluation."""
+
     loss: float
-    """Per token, without smoothing."""
+    """The cross-entropy per token, without smoothing."""
     bleu: float
     translations: list[str]
 
+    def stored(self) -> dict[str, Any]:
+        """Return the fields that a checkpoint keeps of these scores."""
+        return {"dev_loss": self.loss, "dev_bleu": self.bleu}
+
 
 class Validator:
-    def __init__(self, model: Transformer, run: RunFolder) -> None:
+    """Scores a model on a run's dev set."""
+
+    def __init__(self, model: TranslationModel, run: RunFolder) -> None:
         self.pairs = run.dev
         self._model = model
         self._run = run
@@ -34,7 +44,7 @@ class Validator:
         ]
 
     def __call__(self) -> DevScores:
-        """Of the model's weights as they are now."""
+        """Score the model's weights as they are now."""
         sources = [s if len(s.encode()) <= MAX_LINE_BYTES else "" for s, _ in self.pairs]
         translations = self._translator.translate(sources)
         bleu = self._bleu.corpus_score(translations, [[target for _, target in self.pairs]])
@@ -43,13 +53,13 @@ class Validator:
         return DevScores(loss, bleu.score, translations)
 
     def average(self, members: Sequence[Checkpoint]) -> Checkpoint:
-        """Saves the members' average with its dev scores, and leaves the model as it was."""
+        """Save the members' average with its dev scores, and leave the model as it was."""
 
         def score(weights: Arrays) -> dict[str, Any]:
             own = get_weights(self._model)
             set_weights(self._model, weights)
             scores = self()
             set_weights(self._model, own)
-            return {"dev_loss": scores.loss, "dev_bleu": scores.bleu}
+            return scores.stored()
 
         return self._run.checkpoints.save_average(members, score)

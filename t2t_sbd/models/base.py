@@ -1,0 +1,200 @@
+"""The contract between a model and the rest: training, search, storage and export."""
+
+from typing import Any, ClassVar, Protocol, Self
+
+import keras
+import numpy as np
+from keras import ops
+
+from t2t_sbd import registry
+from t2t_sbd.data.batch import Batch
+from t2t_sbd.errors import UserError
+from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.layers.base import named_weights
+from t2t_sbd.layers.context import INFERENCE, Context
+from t2t_sbd.layers.kernels import Tensor
+from t2t_sbd.layers.order import teacher_forcing
+from t2t_sbd.losses.chunked import Losses
+from t2t_sbd.models.fitting import PhaseCallback
+from t2t_sbd.models.phases import Phase, Point
+from t2t_sbd.tokens import EOS, PAD
+
+
+class Searchable(Protocol):
+    """What search and scoring ask of a model. `TranslationModel` describes each part."""
+
+    vocab_size: int
+    right_to_left: bool
+
+    def encode(self, source: Tensor) -> Any: ...
+
+    def step(
+        self, ids: Tensor, positions: Tensor, bias: Tensor, cache: Any
+    ) -> tuple[Tensor, Any]: ...
+
+    def logits(self, source: Tensor, target: Tensor) -> Tensor: ...
+
+
+class TranslationModel(keras.Model):
+    """The base of every model. A subclass writes `objective`, `encode` and `step`.
+
+    All ids are int32 [batch, length]. Each sentence ends in EOS and is padded with PAD.
+    """
+
+    hparams_class: ClassVar[type[HParams]] = HParams
+    """The settings that this model takes."""
+    training_only: ClassVar[tuple[str, ...]] = ()
+    """The attributes whose weights translation does not read, which exports leave out."""
+    right_to_left = False
+    """Whether `step` writes the last word first."""
+
+    def __init__(self, hparams: HParams, vocab_size: int) -> None:
+        super().__init__(name=registry.registered_name(type(self)), autocast=False, dtype="float32")
+        self.hparams: Any = hparams
+        self.vocab_size = vocab_size
+        self._dropout_seeds = keras.random.SeedGenerator(0)  # for Keras's own training only
+        self._fitting = PhaseCallback()
+
+    # What the training loop asks.
+
+    @classmethod
+    def batch_features(cls, hparams: Any) -> tuple[str, ...]:
+        """Return the names of what `objective` reads from `Batch.features`."""
+        return ()
+
+    def phase(self, point: Point) -> Phase:
+        """Return what the update at this point of the run is to do."""
+        return Phase({"backward" if self.right_to_left else "forward": 1.0})
+
+    def objective(self, batch: Batch, phase: Phase, context: Context) -> Losses:
+        """Return the phase's loss terms, each summed over the batch."""
+        raise NotImplementedError
+
+    def batch(self, source: Any, target: Any) -> Batch:
+        """Return a batch of these ids, in which every feature that the model reads is zero."""
+        source, target = ops.cast(source, "int32"), ops.cast(target, "int32")
+        features = {name: ops.zeros_like(target) for name in self.batch_features(self.hparams)}
+        return Batch(source, target, features)
+
+    def training_losses(self, batch: Batch, phase: Phase, context: Context) -> Losses:
+        """Return `objective`. Under R-Drop it is the mean over two sets of dropout masks."""
+        if not self.hparams.rdrop_weight:
+            return self.objective(batch, phase, context)
+        twice = batch.map(lambda field: ops.concatenate([field, field]))
+        losses = self.objective(twice, phase, Context(context.dtype, context.seed, twice=True))
+        return Losses(losses.total / 2, {name: value / 2 for name, value in losses.terms.items()})
+
+    # What search asks.
+
+    def encode(self, source: Tensor, context: Context = INFERENCE) -> Any:
+        """Return the cache before the first step.
+
+        It is any nest of tensors whose first axis is the batch. Search shares it among a
+        sentence's beams, except for the tensors that are wrapped in `PerBeam`.
+        """
+        raise NotImplementedError
+
+    def step(
+        self, ids: Tensor, positions: Tensor, bias: Tensor, cache: Any, context: Context = INFERENCE
+    ) -> tuple[Tensor, Any]:
+        """Read one more token for each query. Return logits [batch * queries, vocab] and the cache.
+
+        Args:
+            ids: [batch, queries], the tokens written last; PAD at position 0.
+            positions: a scalar when the queries are beams; [batch, queries] when they are the
+                whole of a given sentence.
+            bias: [batch, 1, queries, past + queries], which keys each query descends from.
+            cache: from `encode` or the step before.
+        """
+        raise NotImplementedError
+
+    def logits(self, source: Tensor, target: Tensor, context: Context = INFERENCE) -> Tensor:
+        """Return [batch, length, vocab], in which slot t predicts token t of the target.
+
+        A model with a state for each beam overrides this, to run its recurrence over the target.
+        """
+        forcing = teacher_forcing(target, self.right_to_left)
+        flat, _ = self.step(*forcing, self.encode(source, context), context)
+        return ops.reshape(flat, (*ops.shape(target), self.vocab_size))
+
+    def backward_model(self) -> Searchable | None:
+        """Return the part of this model that can translate from right to left, if any can."""
+        return self if self.right_to_left else None
+
+    # What storage and export ask.
+
+    def named_weights(self) -> dict[str, keras.Variable]:
+        """Return every weight under the name that checkpoints give it."""
+        return named_weights(self)
+
+    def translation_weights(self) -> dict[str, keras.Variable]:
+        """Return the weights that `encode` and `step` may read."""
+        weights = self.named_weights().items()
+        return {name: w for name, w in weights if name.split("/")[0] not in self.training_only}
+
+    # What Keras asks.
+
+    def build(self, input_shape: Any = None) -> None:
+        """Make the weights of Keras's own layers, which wait for their first input."""
+        if len(self._unbuilt_layers()) > 1:  # The model itself is one.
+            batch = self.batch(*[np.array([[EOS + 1, EOS]])] * 2)
+            for update in (1, 10**9):
+                self.objective(batch, self.phase(Point(update, max_updates=10**9)), INFERENCE)
+        if unbuilt := [layer for layer in self._unbuilt_layers() if layer is not self]:
+            raise UserError(f"{self.name} did not call {unbuilt[0].name}. Build it in __init__.")
+
+    def call(self, inputs: Any, training: bool = False) -> Tensor:
+        """Map (source, target) to `logits`."""
+        source, target = (ops.cast(ids, "int32") for ids in inputs)
+        return self.logits(source, target, self._keras_context(training))
+
+    def fit(self, *arguments: Any, callbacks: Any = None, **keywords: Any) -> Any:
+        """Train on one device. With no compiled loss, the model's own objective is minimised."""
+        own = [self._fitting] if getattr(self, "loss", None) is None else []
+        return super().fit(*arguments, callbacks=[*own, *(callbacks or ())], **keywords)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        """Return the compiled loss. With none, it is the objective, or in validation -log P."""
+        if self.loss is not None or sample_weight is not None:
+            return super().compute_loss(x, y, y_pred, sample_weight, training)
+        real = ops.cast(x[1] != PAD, "float32")
+        if not training:
+            total = ops.sum(real * ops.sparse_categorical_crossentropy(x[1], y_pred, True))
+        elif self.batch_features(self.hparams) or self._fitting.phase is None:
+            raise UserError("Compile a loss, or train this model with t2t_sbd.train.")
+        else:
+            batch, context = self.batch(*x), self._keras_context(training)
+            total = self.training_losses(batch, self._fitting.phase, context).total
+        return total / ops.sum(real)
+
+    def get_config(self) -> dict[str, Any]:
+        """Return what `from_config` needs."""
+        return {"hparams": self.hparams.values(), "vocab_size": self.vocab_size}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        """Make a model with fresh weights."""
+        model = cls(cls.hparams_class.of(**config["hparams"]), config["vocab_size"])
+        model.build()
+        return model
+
+    def _keras_context(self, training: bool) -> Context:
+        return (
+            Context(seed=ops.cast(self._dropout_seeds.next(), "int32")) if training else INFERENCE
+        )
+
+    def _unbuilt_layers(self) -> list[keras.Layer]:
+        return [layer for layer in self._flatten_layers() if not layer.built]
+
+
+def build_model(hparams: HParams, vocab_size: int) -> TranslationModel:
+    """Make the registered model that `hparams` names, with fresh weights."""
+    config = {"hparams": hparams.replace().values(), "vocab_size": vocab_size}
+    return registry.models[hparams.model].from_config(config)

@@ -1,0 +1,54 @@
+"""How a model tells the training loop what to do as a run goes on."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Point:
+    """Where a run stands before an update."""
+
+    update: int
+    """The number of the coming update, counted from 1."""
+    seconds: float = 0.0
+    max_updates: float = math.inf
+    max_seconds: float = math.inf
+    """With `max_updates`, the run's limits. It ends at whichever comes first."""
+    updates_per_epoch: float = math.inf
+    inherited: bool = False
+    """Whether the model translated from the start, with the weights of --warm_start_from."""
+    problem: Any = None
+    """The corpus's `Problem`, if it has one. Its attributes may suggest values for settings."""
+    state: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The `state` of the phase before, which survives a resume."""
+
+    @property
+    def fraction_done(self) -> float:
+        """The share of the run that lies behind, by updates or by time."""
+        return min(1.0, max((self.update - 1) / self.max_updates, self.seconds / self.max_seconds))
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    """What one update is to do.
+
+    In `objective`, the values of `weights` and `scalars` are tensors. The objective is traced once
+    for each set of their names and of frozen weights, so a term that is left out costs nothing.
+    """
+
+    weights: Mapping[str, Any]
+    """The weight of each loss term."""
+    scalars: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Other numbers for the objective or the user, by their tag in TensorBoard."""
+    frozen: tuple[str, ...] = ()
+    """Weights whose names begin with one of these do not change."""
+    rate_factors: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    """Factors of the learning rate, for the weights whose names begin with each key."""
+    cannot_translate: str = ""
+    """Why a checkpoint of this update cannot translate, as a clause; empty if it can."""
+    notice: str = ""
+    """A sentence for the log, which is written whenever it changes."""
+    state: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """JSON values that the next `Point` brings back."""

@@ -1,0 +1,1 @@
+"""Run folders: their stored format, their checkpoints, and the models that they hold."""

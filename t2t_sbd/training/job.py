@@ -1,0 +1,158 @@
+"""A training job: all that follows from the options and the folders, resolved once."""
+
+import contextlib
+import dataclasses
+import hashlib
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from t2t_sbd import registry
+from t2t_sbd.data.batch import PARENTS
+from t2t_sbd.data.options import DEFAULT_DATA_DIR
+from t2t_sbd.data.prepared import PreparedData
+from t2t_sbd.data.store import BUILT_IN_PROBLEM, DataStore, Origin, choose_origin
+from t2t_sbd.errors import UserError
+from t2t_sbd.evaluation.metrics import default_tokenizer
+from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.paths import require_utf8
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.training.options import TrainOptions
+from t2t_sbd.training.recipe import Recipe
+from t2t_sbd.training.starts import Fresh, Resumed, WarmStarted
+
+log = logging.getLogger(__name__)
+
+_LONGEST_SUFFIX = 60
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Resolving one changes nothing on disk, so a mistake is refused before any work."""
+
+    options: TrainOptions
+    """With the limits and intervals that the run remembers."""
+    run: RunFolder
+    start: Fresh
+    store: DataStore
+    origin: Origin
+
+    @classmethod
+    def resolve(cls, options: TrainOptions) -> "Job":
+        """Decide the run folder, the way of starting, the hyperparameters and the corpus."""
+        origin, store = _corpus(options)
+        run = RunFolder(options.output_dir) if options.output_dir else _default_run(options, origin)
+        require_utf8(run.path)
+        if store.folder.resolve() == run.path.resolve():
+            raise UserError(
+                f"A run cannot lie in --data_dir itself. Try --data_dir={run.path}/data."
+            )
+        start = _start(options, run)
+        features = registry.models[start.hparams.model].batch_features(start.hparams)
+        origin = options.with_parses(origin, wanted=PARENTS in features)
+        return cls(options.completed(start.record.flags), run, start, store, origin)
+
+    @property
+    def hparams(self) -> HParams:
+        """The hyperparameters to train with."""
+        return self.start.hparams
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the run folder against other trainers."""
+        with self.run.claimed(self.store.folder):
+            if self.run.has_begun != isinstance(self.start, Resumed):
+                raise UserError(f"Another trainer has just used {self.run.path}. Try again.")
+            yield
+
+    def prepare_data(self) -> PreparedData:
+        """Return the corpus, prepared now if it has not been before."""
+        used_before = self.start.record.data.get("folder", "")
+        data = self.store.get(
+            self.origin, self.start.vocabulary, self.hparams.max_length, used_before
+        )
+        return self.start.accept(data)
+
+    def write(self, data: PreparedData) -> None:
+        """Write what makes the run folder stand alone."""
+        for difference in self.start.changes:
+            log.info("Changed: %s.", difference)
+        tokenize = data.bleu_tokenize or default_tokenizer([target for _, target in data.dev])
+        record = dataclasses.replace(
+            self.start.record,
+            data={
+                "origin": dataclasses.asdict(self.origin),
+                "data_dir": str(self.store.folder.absolute()),
+                "digest": data.digest,
+                "swapped": data.swapped,
+                "folder": data.folder.name,
+            },
+            flags=self.options.remembered(),
+            bleu=self.start.record.bleu or {"tokenize": tokenize, "lowercase": data.bleu_lowercase},
+        )
+        self.run.write(record, self.hparams, data.vocabulary, data.dev)
+
+
+def _start(options: TrainOptions, run: RunFolder) -> Fresh:
+    if run.has_begun:
+        return Resumed(options, run)
+    if options.warm_start_from:
+        return WarmStarted(options, RunFolder(options.warm_start_from))
+    return Fresh(options)
+
+
+def _corpus(options: TrainOptions) -> tuple[Origin, DataStore]:
+    """Return the named corpus; or else the stored run's, the one in --data_dir, or the built-in."""
+    stored = RunFolder(options.output_dir) if options.output_dir else None
+    known = stored.record.data if stored and stored.exists else {}
+    folder = options.data_dir or DEFAULT_DATA_DIR
+    if known and not options.data_dir and Path(known["data_dir"]).is_dir():
+        folder = Path(known["data_dir"])
+    store, origin = DataStore(folder, options.tmp_dir), options.origin()
+    if origin is None and known:
+        origin = Origin.from_json(known["origin"])
+    if origin is None and options.data_dir:
+        origin = choose_origin(store)
+    if origin is None and options.warm_start_from:
+        raise UserError("Name the text to fine-tune on, with --source and --target or --problem.")
+    if origin is None:
+        origin = Origin(problem=BUILT_IN_PROBLEM)
+        log.info(
+            "Using the built-in problem, generated English to German. For real text, give "
+            "--source=FILE --target=FILE, or --problem=NAME."
+        )
+    return origin, store
+
+
+def _default_run(options: TrainOptions, origin: Origin) -> RunFolder:
+    """Return a folder named for the command, so that no command resumes another's run."""
+    recipe = Recipe.of(options)
+    changes = dict(recipe.changes)
+    corpus = origin.problem or "-".join(Path(path).name for path in origin.train)
+    parts = [recipe.set_name or "tuned", changes.pop("model", None), corpus]
+    details = [f"{name}={text}" for name, text in sorted(changes.items())]
+    if options.warm_start_from:
+        details.append(f"from-{options.warm_start_from.resolve().name}")
+    suffix = ",".join(details)
+    if len(suffix) > _LONGEST_SUFFIX or re.search(r"[^\w=,.+-]", suffix):
+        suffix = hashlib.sha256(ascii(suffix).encode()).hexdigest()[:10]
+    short, full = (
+        RunFolder(Path("t2t_runs", "-".join(filter(None, each))))
+        for each in (parts, [*parts, suffix])
+    )
+    # Stored runs of format 1 have the short name whatever their changes.
+    if not full.has_begun and _is_same_run(options, short):
+        return short
+    if full.has_begun and not _is_same_run(options, full):
+        raise UserError(f"{full.path} holds a run with other settings. Give an --output_dir.")
+    return full
+
+
+def _is_same_run(options: TrainOptions, run: RunFolder) -> bool:
+    if not run.has_begun or bool(run.record.parent) != bool(options.warm_start_from):
+        return False
+    try:
+        return not Resumed(options, run).changes
+    except UserError:
+        return False

@@ -1,0 +1,37 @@
+"""What fits a CPU's memory. Running out of it kills the process, so it cannot be tried."""
+
+import psutil
+
+from t2t_sbd.errors import UserError
+from t2t_sbd.hyperparameters import HParams
+
+_MOST_ACTIVATION_BYTES = 3 * 2**30
+
+
+def cpu_micro_batch_tokens(hparams: HParams, at_once: int) -> int:
+    """Return the size of a micro-batch, of which `at_once` are computed side by side.
+
+    The estimate is of the float32 values that a block keeps for the backward pass, for a model
+    with two decoders.
+    """
+    block = 24 * hparams.hidden_size + 3 * hparams.filter_size
+    per_token = 4 * block * (hparams.encoder_layers + 2 * hparams.decoder_layers)
+    per_token *= 2 if hparams.rdrop_weight else 1
+    budget = min(_MOST_ACTIVATION_BYTES, psutil.virtual_memory().total // 6)
+    return max(1, budget // (per_token * at_once))
+
+
+def require_memory(hparams: HParams, vocab_size: int) -> None:
+    """Refuse a model whose weights, gradients and optimizer state alone exceed the machine's.
+
+    That holds on a GPU too, since a checkpoint passes through the host.
+    """
+    width, layers = hparams.hidden_size, hparams.encoder_layers + hparams.decoder_layers
+    attention = 4 * width**2 * (layers + hparams.decoder_layers)
+    weights = attention + 2 * width * hparams.filter_size * layers + vocab_size * width
+    needed, total = 3 * 4 * weights, psutil.virtual_memory().total
+    if needed > total:
+        raise UserError(
+            f"This model needs over {needed / 2**30:,.0f} GiB to train, and the machine has "
+            f"{total / 2**30:.0f}. Lower hidden_size, filter_size or num_hidden_layers."
+        )

@@ -1,0 +1,43 @@
+"""The hyperparameters that a command names: a set, changes to it, or both."""
+
+import dataclasses
+
+from t2t_sbd import registry
+from t2t_sbd.errors import UserError
+from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.settings import split_assignments, split_items
+from t2t_sbd.training.options import RecipeOptions
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The flags --hparams_set, --hparams and --model, taken apart."""
+
+    set_name: str | None = None
+    changes: dict[str, str] = dataclasses.field(default_factory=dict)
+    """They stay texts until the model is known, whose class gives them their types."""
+
+    @classmethod
+    def of(cls, options: RecipeOptions) -> "Recipe":
+        """Read the recipe in a command's options."""
+        items = split_items(options.hparams)
+        names = {item for item in [options.hparams_set, *items] if item and "=" not in item}
+        if len(names) > 1:
+            raise UserError(f"Name one hparams set, not {' and '.join(sorted(names))}.")
+        changes = split_assignments(item for item in items if "=" in item)
+        return cls(
+            min(names, default=None), changes | ({"model": options.model} if options.model else {})
+        )
+
+    def set_values(self) -> HParams:
+        """Return what the named set holds in this release."""
+        if self.set_name is None:
+            raise UserError(
+                "Name a set to train, such as --hparams=transformer_cpu. "
+                "--registry_help lists them."
+            )
+        return registry.hparams_sets[self.set_name]().replace()
+
+    def resolve(self) -> HParams:
+        """Return the named set with the changes."""
+        return self.set_values().with_changes(self.changes)

@@ -1,0 +1,206 @@
+"""The three ways in which a run starts: afresh, from another run's weights, or where it stopped.
+
+Each answers the same questions, so that nothing else needs to ask which of them it is.
+"""
+
+import dataclasses
+import itertools
+import logging
+from pathlib import Path
+
+from t2t_sbd import registry
+from t2t_sbd.data.prepared import PreparedData
+from t2t_sbd.data.vocabulary import Vocabulary
+from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.errors import UserError
+from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.models.base import TranslationModel
+from t2t_sbd.runs.checkpoints import Checkpoint, UnreadableCheckpoint
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.runs.format import Progress, Record, read_hparams
+from t2t_sbd.runs.loading import set_weights
+from t2t_sbd.training.optimizer import Optimizer
+from t2t_sbd.training.options import TrainOptions
+from t2t_sbd.training.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_SEED = 1
+
+
+class Fresh:
+    """A new run with random weights. Making one refuses options that do not fit the start."""
+
+    hparams: HParams
+    record: Record
+    """What run.json is to hold, apart from the data and the flags, which are the earlier ones."""
+    vocabulary: Vocabulary | int | None
+    """The vocabulary that the data must have, or the size of a new one."""
+    changes: list[str]
+    """Phrases that name where the hyperparameters differ from those that the run had."""
+
+    def __init__(self, options: TrainOptions) -> None:
+        self._options = options
+        self._recipe = Recipe.of(options)
+        self.seed = _DEFAULT_SEED if options.random_seed is None else options.random_seed
+        self.vocabulary, self.changes = options.vocab_size, []
+        self._resolve()
+
+    def _resolve(self) -> None:
+        self._adopt(Record(decode_defaults=DecodeOptions().remembered()), self._recipe.set_values())
+
+    def _adopt(self, record: Record, base: HParams) -> None:
+        """Take the recipe's changes on top of `base`, which is what its set's name stands for."""
+        self.hparams = base.with_changes(self._recipe.changes)
+        name = self._recipe.set_name or record.hparams_set
+        self.record = dataclasses.replace(record, hparams_set=name, set_values=base.values())
+
+    def accept(self, data: PreparedData) -> PreparedData:
+        """Return the data with as much of its dev set as the run uses, or refuse it."""
+        if not self._options.eval_steps:
+            return data
+        room = self._options.eval_steps * self.hparams.batch_size
+        totals = itertools.accumulate(data.vocabulary.pair_lengths(data.dev))
+        return dataclasses.replace(data, dev=data.dev[: max(1, sum(n <= room for n in totals))])
+
+    def restore(self, model: TranslationModel, optimizer: Optimizer) -> Progress:
+        """Put the starting state into the model and the optimizer, and say where the run stands."""
+        return Progress(self.seed)
+
+
+class WarmStarted(Fresh):
+    """A new run with the weights, the vocabulary and the search settings of another."""
+
+    def __init__(self, options: TrainOptions, parent: RunFolder) -> None:
+        self._parent = parent
+        super().__init__(options)
+
+    def _resolve(self) -> None:
+        parent, theirs = self._parent, self._parent.hparams
+        if self._options.vocab_size:
+            raise UserError("--warm_start_from keeps that run's vocabulary. Drop --vocab_size.")
+        self.vocabulary = parent.vocabulary
+        record = Record(
+            hparams_set=parent.record.hparams_set,
+            parent=str(parent.path.resolve()),
+            decode_defaults=parent.record.decode_defaults,
+        )
+        self._adopt(record, self._base(theirs))
+        ours = self.hparams.replace(model=theirs.model)
+        if differences := theirs.differences(ours, architecture=True):
+            raise UserError(
+                f"{parent.path} has another architecture: {'; '.join(differences)}. "
+                "Name no set, and the run's own hparams are used."
+            )
+        if len({registry.models[h.model].right_to_left for h in (theirs, self.hparams)}) > 1:
+            raise UserError(f"{parent.path} writes in the other direction. Keep its --model.")
+
+    def _base(self, theirs: HParams) -> HParams:
+        if self._recipe.set_name is None:
+            declared = theirs.declared().items()
+            return theirs.replace(**{name: d.default for name, d in declared if not d.inherited})
+        # A set of the parent's own family takes the parent's shape, which its command or a later
+        # release of that set may have changed.
+        base, family = self._recipe.set_values(), self._parent.record.hparams_set
+        if family in registry.hparams_sets.names():
+            relative = registry.hparams_sets[family]().replace(model=base.model)
+            if not base.differences(relative, architecture=True):
+                shape = theirs.architecture().items()
+                return base.replace(
+                    **{k: v for k, v in shape if k in base.declared()} | {"model": base.model}
+                )
+        return base
+
+    def restore(self, model: TranslationModel, optimizer: Optimizer) -> Progress:
+        """Copy the weights that both models have."""
+        checkpoint, arrays = self._parent.choose()
+        weights = model.named_weights()
+        for name in weights.keys() & arrays.keys():
+            weights[name].assign(arrays[name])
+        log.info("Starting from %s of %s.", checkpoint, self._parent.path)
+        training_only = registry.models[self._parent.hparams.model].training_only
+        translated_with = {name for name in arrays if name.split("/")[0] not in training_only}
+        return Progress(self.seed, inherited=translated_with == model.translation_weights().keys())
+
+
+class Resumed(Fresh):
+    """A run that goes on from its newest checkpoint that is whole."""
+
+    def __init__(self, options: TrainOptions, run: RunFolder) -> None:
+        self._run = run
+        self._start_anew = (
+            f"Choose a new --output_dir; add --warm_start_from={run.path} to build on this run."
+        )
+        super().__init__(options)
+
+    def _resolve(self) -> None:
+        run, record, name = self._run, self._run.record, self._recipe.set_name
+        if not record.data:
+            raise UserError(f"{run.path} holds an imported model. {self._start_anew}")
+        if not run.checkpoints.folders():
+            raise self._nothing_to_resume()
+        if name is None:
+            self.record, self.hparams = record, run.hparams.with_changes(self._recipe.changes)
+        elif name == record.hparams_set:  # A later release may have changed the set's values.
+            self._adopt(record, read_hparams(record.set_values))
+        else:
+            self._adopt(record, self._recipe.set_values())
+        if differences := run.hparams.differences(self.hparams, architecture=True):
+            raise UserError(
+                f"{run.path} holds another architecture: {'; '.join(differences)}. "
+                "Repeat the command that began it, or choose a new --output_dir."
+            )
+        if (parent := self._options.warm_start_from) and not _may_be(parent, record.parent):
+            raise UserError(f"{run.path} did not start from {parent}. Choose a new --output_dir.")
+        self.vocabulary = self._options.vocab_size or run.vocabulary
+        self.changes = run.hparams.differences(self.hparams, architecture=False)
+
+    def accept(self, data: PreparedData) -> PreparedData:
+        """Refuse any data but the run's own."""
+        run, known = self._run, self.record.data
+        if self._options.eval_steps not in (None, self.record.flags["eval_steps"]):
+            data = super().accept(data)
+        elif self.record.flags["eval_steps"]:  # It keeps its dev set even if its batches change.
+            data = dataclasses.replace(data, dev=data.dev[: len(run.dev)])
+        if data.vocabulary.digest != run.vocabulary.digest:
+            raise UserError(
+                f"{run.path} has another vocabulary ({run.vocabulary.size} pieces) than this data "
+                f"({data.vocabulary.size} pieces). {self._start_anew}"
+            )
+        if (data.digest, data.swapped) != (known["digest"], known["swapped"]):
+            raise UserError(
+                f"The training text is not that from which {run.path} learnt its vocabulary and "
+                f"weights. {self._start_anew}"
+            )
+        if data.dev != run.dev:
+            raise UserError(
+                f"The dev set is not that of {run.path}, so no score compares. {self._start_anew}"
+            )
+        return data
+
+    def restore(self, model: TranslationModel, optimizer: Optimizer) -> Progress:
+        """Load the newest checkpoint that is whole."""
+        for folder in reversed(self._run.checkpoints.folders()):
+            try:
+                checkpoint = Checkpoint.open(folder)
+                optimizer.set_state(checkpoint.optimizer())
+                set_weights(model, checkpoint.weights())
+            except UnreadableCheckpoint as error:
+                log.warning("%s Falling back to the one before.", error)
+                continue
+            progress = checkpoint.info.progress
+            assert progress, "only an average or an import has none"
+            if self._options.random_seed not in (None, progress.seed):
+                raise UserError(
+                    f"{self._run.path} has --random_seed={progress.seed}. Choose a new folder."
+                )
+            return progress
+        raise self._nothing_to_resume()
+
+    def _nothing_to_resume(self) -> UserError:
+        return UserError(f"No checkpoint of {self._run.path} can be resumed. {self._start_anew}")
+
+
+def _may_be(given: Path, recorded: str) -> bool:
+    """Return whether a folder is the recorded parent, or may be because that one has moved."""
+    return bool(recorded) and (str(given.resolve()) == recorded or not Path(recorded).exists())
