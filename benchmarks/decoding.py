@@ -132,10 +132,10 @@ def _ctranslate2(run: Path, workers: int, threads: int) -> Callable[[list[str]],
 def _saved_model(run: Path, clients: int, threads: int) -> Callable[[list[str]], list[str]]:
     from concurrent.futures import ThreadPoolExecutor
 
-    from t2t_sbd.cli.quiet import import_tensorflow
+    from t2t_sbd.runtime import start_tensorflow
 
     os.environ["TF_NUM_INTRAOP_THREADS"] = str(threads)
-    import_tensorflow()
+    start_tensorflow()
     from t2t_sbd.export.saved_model import SavedTranslator
 
     model = SavedTranslator(run / "export")

@@ -6,16 +6,16 @@ python -m benchmarks.loss_memory
 import resource
 import sys
 
-from t2t_sbd.cli.quiet import import_tensorflow
+from t2t_sbd.runtime import start_tensorflow
 
 TOKENS, PIECES, HIDDEN = 8192, 33_700, 1024
 
 
 def main() -> None:
-    import_tensorflow()
+    start_tensorflow()
     import tensorflow as tf
 
-    from t2t_sbd.layers.vocabulary_loss import Distillation, VocabularyLoss
+    from t2t_sbd.losses.vocabulary import Distillation, VocabularyLoss
 
     def peak_gib() -> float:
         if tf.config.list_physical_devices("GPU"):
@@ -33,7 +33,7 @@ def main() -> None:
     def gradients(states: dict[str, tf.Tensor], matrix: tf.Tensor, labels: tf.Tensor) -> object:
         with tf.GradientTape() as tape:
             tape.watch([states, matrix])
-            total, _ = loss(states, matrix, labels, {"forward": 0.5, "backward": 0.5, "kd": 0.5})
+            total = loss(states, matrix, labels, dict.fromkeys([*states, "kd"], 0.5)).total
         return tape.gradient(total, [states, matrix])
 
     before = peak_gib()

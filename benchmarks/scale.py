@@ -39,7 +39,7 @@ def main() -> None:
             work = Path(scratch)
             data = write_corpus(seeds, count, work) | {"data_dir": work / "data"}
             prepared = measure(ours("datagen", **data, vocab_size=32_000))
-            # Within the warm start there is no dev translation to blur the time of a resume.
+            # While only the teacher learns, no dev translation blurs the time of a resume.
             hparams = "transformer_cpu_sbd,sbd_warm_steps=100"
             trainer = ours("trainer", **data, hparams=hparams, output_dir=work / "run")
             trained = measure([*trainer, "--train_steps=20"])

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 from benchmarks import peers, workload
 from benchmarks.process import measure, ours
-from t2t_sbd.cli.quiet import import_tensorflow
 from t2t_sbd.data.lines import read_lines, write_lines
 from t2t_sbd.data.prepared import load_vocabulary
-from t2t_sbd.lanes import LANES
+from t2t_sbd.runtime import LANES, start_tensorflow
 
 UPDATES, WINDOW = 90, 30  # the first window holds the start-up, and is not counted
 
@@ -44,7 +43,7 @@ def compare(multi30k: Path, work: Path, rounds: int) -> None:
         "plain": lambda: _ours(prepared, work, ""),
         "plain, float32": lambda: _ours(prepared, work, "precision=float32"),
         "SBD": lambda: _ours(prepared, work, f"{sbd}1"),
-        "SBD, warm start": lambda: _ours(prepared, work, f"{sbd}{UPDATES}"),
+        "SBD, teacher only": lambda: _ours(prepared, work, f"{sbd}{UPDATES}"),
     }
     results = [{name: system() for name, system in systems.items()} for _ in range(rounds)]
     peaks = _matrix_peaks()
@@ -125,7 +124,7 @@ def _opennmt(multi30k: Path, prepared: Path, work: Path) -> Callable[[], Speed]:
 
 def _matrix_peaks() -> dict[str, float]:
     """FLOP/s of the fastest of many large products, in float32 and in the default precision."""
-    import_tensorflow()
+    start_tensorflow()
     import tensorflow as tf
 
     from t2t_sbd.training.replicas import Replicas
@@ -147,12 +146,14 @@ def _matrix_peaks() -> dict[str, float]:
 def _input_share(prepared: Path) -> float:
     from t2t_sbd.data.batching import BatchStream, Buckets, Position
     from t2t_sbd.data.prepared import PreparedData
-    from t2t_sbd.models.loading import build_model
+    from t2t_sbd.models.base import build_model
+    from t2t_sbd.models.phases import Phase
+    from t2t_sbd.training.options import RecipeOptions
+    from t2t_sbd.training.recipe import Recipe
     from t2t_sbd.training.replicas import Replicas
-    from t2t_sbd.training.request import Recipe
     from t2t_sbd.training.update import Updater
 
-    hparams = Recipe.parse(None, [workload.HPARAMS], None).resolve(None)
+    hparams = Recipe.of(RecipeOptions((workload.HPARAMS,))).resolve()
     data, replicas = PreparedData.open(prepared), Replicas()
     with replicas.strategy.scope():
         updater = Updater(build_model(hparams, data.vocabulary.size), replicas)
@@ -163,7 +164,7 @@ def _input_share(prepared: Path) -> float:
         start = time.perf_counter()
         fetched = [next(batches)[0] for _ in range(replicas.count)]
         middle = time.perf_counter()
-        updater(fetched, (1, update), {"forward": 1.0}, 1e-4)
+        updater(fetched, (1, update), Phase({"forward": 1.0}), 1e-4)
         if update:
             waiting, working = waiting + middle - start, working + time.perf_counter() - middle
     return waiting / (waiting + working)

@@ -17,14 +17,14 @@ from benchmarks.quality import report
 from benchmarks.quality.records import Records
 from benchmarks.quality.significance import bleu_of, paired_gain, sentence_counts
 from benchmarks.quality.study import Study
-from t2t_sbd.run_folder import RunFolder
+from t2t_sbd.runs.folder import RunFolder
 
 PAIRS = list(itertools.islice(GENERATED.train_pairs(None), 1300))
 REFERENCES = [pair[1] for pair in PAIRS[:200]]
 
 STUDY = f"""
 page = "page.md"
-records = "records"
+records = "records.json"
 corpora.toy = {{ folder = "toy", source = "en", target = "de", every = 2, vocab_size = 400 }}
 
 [tables.choice]
@@ -122,8 +122,10 @@ def test_a_study_is_run_once_and_reads_the_test_set_only_where_asked():
     for checkpoint in checkpoints.ranked():
         if checkpoint.info.update > 100:
             shutil.rmtree(checkpoint.folder)
-    record = Path("records", f"{name}.json")
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"decodings": {}}))
+    records = json.loads(Path("records.json").read_text())
+    assert list(records) == ["choice-plain-seed-1", "choice-tuned-seed-1"]
+    records[name]["decodings"] = {}
+    Path("records.json").write_text(json.dumps(records))
     translations = output.read_text()
     assert run("runs").count("Training") == 1 and output.read_text() == translations
 

@@ -12,7 +12,7 @@ from benchmarks.quality import report
 from benchmarks.quality.records import Records
 from benchmarks.quality.running import Runner
 from benchmarks.quality.study import Study
-from t2t_sbd.cli.quiet import import_tensorflow
+from t2t_sbd.runtime import start_tensorflow
 
 
 def main() -> None:
@@ -24,6 +24,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="holds the folders that the study's corpora name")
     parser.add_argument("--runs", type=Path, default=Path("t2t_runs/quality"))
     flags = parser.parse_args()
+    start_tensorflow()
     study = Study.read(flags.study)
     if unknown := set(flags.tables) - set(study.tables):
         parser.error(f"no table {', '.join(unknown)}; there are {', '.join(study.tables)}")
@@ -32,7 +33,6 @@ def main() -> None:
         Records(study.records),
     )
     if flags.data:
-        import_tensorflow(gpu="none")
         runner = Runner(flags.data.resolve(), flags.runs.resolve(), records)
         runner.complete(decoding for table in tables for decoding in table.work())
         for table in tables:

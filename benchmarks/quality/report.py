@@ -40,8 +40,8 @@ def page(study: Study, records: Records) -> str:
 
 
 def write(study: Study, records: Records) -> None:
-    with atomic.publishing(study.page) as draft:
-        draft.write_text(page(study, records), "utf-8")
+    with atomic.publishing(study.page) as new:
+        new.write_text(page(study, records), "utf-8")
     for table in study.tables.values():
         _plot(table, records, study.page.parent / "plots" / f"{table.name}.png")
 
@@ -124,5 +124,5 @@ def _plot(table: Table, records: Records, path: Path) -> None:
     loss.set(xlabel="update", ylabel="dev loss", ylim=(best_loss - 0.05, best_loss + 0.8))
     lengths.set(xlabel="source length (sentences)", ylabel=f"{table.split} BLEU")
     lengths.legend()
-    with atomic.publishing(path) as draft:
-        figure.savefig(draft, dpi=90)
+    with atomic.publishing(path) as new:
+        figure.savefig(new, dpi=90)

@@ -20,10 +20,10 @@ from benchmarks.quality.study import Corpus, Decoding, Run
 from t2t_sbd import atomic
 from t2t_sbd.data.lines import read_lines
 from t2t_sbd.decoding.options import DecodeOptions
-from t2t_sbd.evaluation.bleu import make_bleu
 from t2t_sbd.evaluation.comparison import by_source_length, summarize
-from t2t_sbd.run_folder import RunFolder
-from t2t_sbd.settings import split_items
+from t2t_sbd.evaluation.metrics import make_bleu
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.settings import split_assignments
 
 _TIMED_ROUNDS = 3
 _TIMED_SENTENCES = 500
@@ -55,7 +55,7 @@ class Runner:
 
         def load(decoding: Decoding) -> Translator:
             run, *partner = (self._train(run) for run in decoding.runs)
-            options = DecodeOptions.parse(split_items([decoding.options]))
+            options = DecodeOptions.parse(split_assignments([decoding.options]))
             return Translator.load(run, rerank_with=next(iter(partner), None), **options)
 
         def speed(decoding: Decoding, translator: Translator) -> float:
@@ -109,8 +109,8 @@ class Runner:
         with self._lock(corpus.name):
             for file, part in zip(files, parts, strict=True):
                 lines = itertools.islice(read_lines(file), 0, None, corpus.every)
-                with atomic.publishing(part) as draft:
-                    draft.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+                with atomic.publishing(part) as new:
+                    new.write_text("".join(f"{line}\n" for line in lines), "utf-8")
         return parts
 
     def _decode(self, decoding: Decoding) -> None:
@@ -151,7 +151,7 @@ def _ended_as_recorded(run: RunFolder, record: dict[str, Any]) -> bool:
     """A record outlives its folder, so the folder may be a later attempt that was cut short."""
     return (
         run.has_begun
-        and run.checkpoints.numbered()[-1].info.progress["update"] == record.get("updates")
+        and run.checkpoints.numbered()[-1].info.update == record.get("updates")
         and str(run.checkpoints.ranked()[0]) == record["checkpoint"]
     )
 
@@ -168,9 +168,10 @@ def _facts(run: RunFolder) -> dict[str, Any]:
                 if value.tag in curves:
                     curves[value.tag][event.step] = round(float(make_ndarray(value.tensor)), 3)
     progress, chosen = run.checkpoints.numbered()[-1].info.progress, run.checkpoints.ranked()[0]
+    assert progress
     return {
-        "updates": progress["update"],
-        "minutes": round(progress["seconds"] / 60, 2),
+        "updates": progress.update,
+        "minutes": round(progress.seconds / 60, 2),
         "checkpoint": str(chosen),
         "dev_bleu": round(chosen.info.dev_bleu, 2),
         "dev_loss": round(chosen.info.dev_loss, 4),

@@ -1,17 +1,18 @@
 """A study as its TOML file declares it: corpora, and tables whose rows are runs with seeds."""
 
 import dataclasses
-import hashlib
+import functools
 import json
+import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from t2t_sbd.decoding.options import DecodeOptions
-from t2t_sbd.hyperparameters import HParams
-from t2t_sbd.settings import split_items
-from t2t_sbd.training.request import Recipe
+from t2t_sbd.settings import split_assignments, split_items
+from t2t_sbd.training.options import RecipeOptions
+from t2t_sbd.training.recipe import Recipe
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,23 +48,20 @@ class Run:
     seed: int
     parent: "Run | None" = None
     """The value of --warm_start_from."""
+    family: str = ""
+    """Its name without the seed: that of the first table and row with these settings."""
 
-    @property
+    @functools.cached_property
     def settings(self) -> dict[str, Any]:
-        """All but the seed. Defaults are left out, so that a new hyperparameter renames no run."""
-        hparams = dataclasses.asdict(Recipe.parse(None, [self.recipe], None).resolve(None))
-        changed = {k: value for k, value in hparams.items() if value != getattr(HParams, k)}
+        """All but the seed. Defaults are left out, so that a new hyperparameter outdates no run."""
+        hparams = Recipe.of(RecipeOptions((self.recipe,))).resolve()
+        changed = {k: v for k, v in hparams.values().items() if v != hparams.lookup(k).default}
         flags = self.flags | ({"warm_start_from": self.parent.family} if self.parent else {})
         return {"corpus": dataclasses.asdict(self.corpus), "hparams": changed, "flags": flags}
 
     @property
-    def family(self) -> str:
-        digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode()).hexdigest()
-        return f"{self.corpus.name}-{digest[:8]}"
-
-    @property
     def name(self) -> str:
-        return f"{self.family}-{self.seed}"
+        return f"{self.family}-seed-{self.seed}"
 
     @property
     def lineage(self) -> list["Run"]:
@@ -125,6 +123,8 @@ class Table:
     test: bool
     """False in a table that settings are chosen from: its runs never read the test set."""
     speed: bool
+    families: dict[str, str]
+    """The study's names of runs, by their settings."""
 
     @property
     def split(self) -> str:
@@ -142,12 +142,17 @@ class Table:
         row = self.row(name)
         parent = self.run(row.warm_start_from, seed) if row.warm_start_from else None
         recipe = ",".join(split_items([row.set, row.hparams]))
-        return Run(row.corpus, recipe, row.flags, seed, parent)
+        run = Run(row.corpus, recipe, row.flags, seed, parent)
+        own = re.sub(r"\W+", "-", f"{self.name} {name}".lower()).strip("-")
+        family = self.families.setdefault(json.dumps(run.settings, sort_keys=True), own)
+        return dataclasses.replace(run, family=family)
 
     def decodings(self, row: Row, split: str, beam: int) -> list[Decoding]:
         """One for each of the row's seeds."""
         options = ",".join(split_items([row.decode, f"beam_size={beam}"]))
-        DecodeOptions.parse(split_items([options]))  # a mistake shows before hours of training
+        DecodeOptions.parse(
+            split_assignments([options])
+        )  # a mistake shows before hours of training
 
         def decoding(seed: int) -> Decoding:
             partner = self.run(row.rerank_with, seed) if row.rerank_with else None
@@ -176,13 +181,18 @@ class Study:
         with path.open("rb") as stream:
             declared = tomllib.load(stream)
         corpora = {name: Corpus(name, **keys) for name, keys in declared["corpora"].items()}
-        tables = {name: _table(name, corpora, **keys) for name, keys in declared["tables"].items()}
+        families: dict[str, str] = {}
+        tables = {k: _table(k, corpora, families, **keys) for k, keys in declared["tables"].items()}
+        for table in tables.values():
+            for row in table.rows:
+                table.run(row.name, seed=0)  # This names the runs in the order of the file.
         return cls(tables, path.parent / declared["page"], path.parent / declared["records"])
 
 
 def _table(
     name: str,
     corpora: dict[str, Corpus],
+    families: dict[str, str],
     rows: list[dict[str, Any]],
     beams: tuple[int, ...] = (4,),
     test: bool = False,
@@ -195,4 +205,4 @@ def _table(
         flags = defaults.get("flags", {}) | own.get("flags", {})
         return Row(**keys | {"corpus": corpora[keys["corpus"]], "hparams": hparams, "flags": flags})
 
-    return Table(name, [complete(row) for row in rows], list(beams), test, speed)
+    return Table(name, [complete(row) for row in rows], list(beams), test, speed, families)
