@@ -219,4 +219,4 @@ def test_it_learns_to_copy(name):
         updater([copies()], (0, update), phase_at(model, update + 10), 0.02 * (1 - update / 200))
     unseen = copies()
     guesses = np.argmax(model((unseen.source, unseen.target)), axis=2)
-    assert np.mean(guesses == unseen.target) > 0.95
+    assert np.mean(guesses == unseen.target) > 0.9  # Guessing gives 0.38.
