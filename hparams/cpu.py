@@ -6,22 +6,29 @@ from t2t_sbd.registry import register_hparams
 
 @register_hparams
 def transformer_cpu() -> HParams:
-    """2+2 layers of width 128, at a peak learning rate of 0.004."""
+    """2+2 layers of width 128 with rotary positions, under Muon at a peak rate of 0.015."""
     return HParams(
         num_hidden_layers=2,
         hidden_size=128,
-        filter_size=512,
+        filter_size=256,
         num_heads=4,
-        layer_prepostprocess_dropout=0.2,
+        position_encoding="rotary",
+        layer_prepostprocess_dropout=0.1,
         attention_dropout=0.0,
         relu_dropout=0.0,
         batch_size=2048,
-        learning_rate_constant=0.8,
-        learning_rate_warmup_steps=300,
+        optimizer="muon",
+        learning_rate_schedule="constant*linear_warmup*linear_decay*rsqrt_warmup*rsqrt_hidden_size",
+        learning_rate_constant=1.7,
+        learning_rate_warmup_steps=100,
         optimizer_adam_beta2=0.98,
-        max_epochs=30,
+        weight_decay=0.1,
+        weight_average=0.05,
+        max_epochs=20,
         max_updates=20_000,
         checkpoint_steps=200,
+        average_checkpoints=1,
+        fit_search=True,
     )
 
 
@@ -33,12 +40,12 @@ def transformer_cpu_sbd() -> HParams:
 
 @register_hparams
 def transformer_cpu_long() -> HParams:
-    """2+2 layers of width 256, at a peak learning rate of 0.00375, trained to convergence."""
+    """2+2 layers of width 256, at a peak learning rate of 0.01, trained to convergence."""
     return transformer_cpu().replace(
         hidden_size=256,
+        filter_size=512,
         layer_prepostprocess_dropout=0.3,
-        learning_rate_constant=1.2,
-        learning_rate_warmup_steps=400,
+        learning_rate_constant=1.6,
         max_epochs=42,
     )
 

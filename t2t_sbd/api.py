@@ -71,9 +71,9 @@ class Run:
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
         """Return one translation for each text. It takes the keywords of `translator`.
 
-        The model stays loaded until the options change, or training finds a better checkpoint.
+        The model stays loaded until the options or the run's checkpoints change.
         """
-        key = (self._folder.checkpoints.ranked()[0], options)
+        key = (self._folder.checkpoints.ranked(), options)
         if self._translator is None or self._translator[0] != key:
             self._translator = key, self.translator(**options)
         return self._translator[1].translate(texts)
@@ -114,7 +114,7 @@ class Run:
             raise UserError(f"An average takes at least 2 checkpoints, not {n}.")
         checkpoints, hparams = self._folder.checkpoints, self.hparams
         checkpoints.ranked()  # It refuses a run that cannot translate yet.
-        members = checkpoints.last(n or hparams.average_checkpoints)
+        members = checkpoints.last(n or max(2, hparams.average_checkpoints))
         if len(members) < (n or 2):
             raise UserError(
                 f"{self.path} has {len(members)} checkpoints to average, too few. "

@@ -10,6 +10,7 @@ import json
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from typing import Any
 import filelock
 
 _STAGING_PREFIX = ".partial-t2t-sbd-"
+_SECONDS_TO_LOCK = 600
 
 
 @contextlib.contextmanager
@@ -70,8 +72,12 @@ def remove_abandoned(folder: Path) -> None:
     """Delete the staging folders that killed writers left in `folder`."""
     for staging in folder.glob(f"{_STAGING_PREFIX}*"):
         # A live writer's cannot be locked, and another user's cannot be opened.
-        with contextlib.suppress(OSError), filelock.FileLock(staging / "lock", blocking=False):
-            shutil.rmtree(staging)
+        with contextlib.suppress(OSError):
+            is_filled = any(entry.name != "lock" for entry in staging.iterdir())
+            # A writer fills its folder only once it has the lock, which takes it a moment.
+            if is_filled or time.time() - staging.stat().st_mtime > _SECONDS_TO_LOCK:
+                with filelock.FileLock(staging / "lock", blocking=False):
+                    shutil.rmtree(staging)
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str], remedy: str = "") -
     known = list(known)
     longer = [each for each in known if name and each.startswith(name)]
     if nearest := difflib.get_close_matches(name, known, n=1, cutoff=0.7) or longer:
-        remedy = f"Did you mean {nearest[0]!r}?"
+        remedy = f"Did you mean {nearest[0]!r}? {remedy}".strip()
     elif not remedy:
         remedy = f"Choose among {', '.join(known)}."
     return UserError(f"Unknown {kind} {name!r}. {remedy}")

@@ -13,6 +13,7 @@ SCHEDULE_FACTORS = (
     "linear_warmup",
     "linear_decay",
     "rsqrt_decay",
+    "rsqrt_warmup",
     "rsqrt_hidden_size",
     "legacy",
 )
@@ -47,6 +48,12 @@ class HParams(Settings):
         "pre",
         "Normalise before each block, or after its residual sum as in the 2017 paper.",
         choices=("pre", "post"),
+        architecture=True,
+    )
+    position_encoding: str = setting(
+        "sinusoidal",
+        "Add a position signal to the embeddings, or rotate self-attention's queries and keys.",
+        choices=("sinusoidal", "rotary"),
         architecture=True,
     )
     norm_epsilon: float = setting(1e-6, "Added to the variance.", least=1e-30, architecture=True)
@@ -84,6 +91,11 @@ class HParams(Settings):
     )
     xla: bool = setting(False, "Compile the forward and backward pass with XLA.")
 
+    optimizer: str = setting(
+        "adam",
+        "Muon updates the projections, and leaves the rest to Adam.",
+        choices=("adam", "muon"),
+    )
     learning_rate_schedule: str = setting(
         "constant*linear_warmup*rsqrt_decay*rsqrt_hidden_size", "Factors of the learning rate."
     )
@@ -92,18 +104,37 @@ class HParams(Settings):
     optimizer_adam_beta1: float = setting(0.9, "Adam's decay of the mean.", least=0, below=1)
     optimizer_adam_beta2: float = setting(0.997, "Adam's decay of the square.", least=0, below=1)
     optimizer_adam_epsilon: float = setting(1e-9, "Adam's epsilon.", least=1e-30)
+    optimizer_muon_momentum: float = setting(0.95, "Muon's momentum.", least=0, below=1)
+    weight_decay: float = setting(
+        0.0, "Each update shrinks every matrix by this share of the learning rate.", least=0
+    )
+    weight_average: float = setting(
+        0.0,
+        "Above 0, checkpoints hold a moving average of the weights over about this share of the "
+        "updates so far.",
+        least=0,
+        below=1,
+    )
     clip_grad_norm: float = setting(0.0, "Limit on an update's gradient norm; 0 is none.", least=0)
 
     max_epochs: int = setting(100, "Epochs in a run of no given length.", least=1)
     max_updates: int = setting(300_000, "Upper limit on such a run's updates.", least=1)
     checkpoint_steps: int = setting(1000, "The default of `--local_eval_frequency`.", least=1)
     average_checkpoints: int = setting(5, "Last checkpoints averaged when a run ends.", least=1)
+    fit_search: bool = setting(
+        False, "Bound translations' length by the training pairs, and choose `alpha` on dev."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.hidden_size % 2 or self.hidden_size % self.num_heads:
             raise UserError(
                 f"hidden_size ({self.hidden_size}) must be even and a multiple of "
+                f"num_heads ({self.num_heads})."
+            )
+        if self.position_encoding == "rotary" and self.hidden_size % (2 * self.num_heads):
+            raise UserError(
+                f"Rotary positions need hidden_size ({self.hidden_size}) to be a multiple of twice "
                 f"num_heads ({self.num_heads})."
             )
         for factor in self.schedule_factors:
@@ -117,6 +148,12 @@ class HParams(Settings):
     @property
     def decoder_layers(self) -> int:
         return self.num_decoder_layers or self.num_hidden_layers
+
+    @property
+    def layer_weights(self) -> int:
+        """The weights of a plain model's projections, which are nearly all but the embeddings."""
+        layers, width = self.encoder_layers + self.decoder_layers, self.hidden_size
+        return 4 * width**2 * (layers + self.decoder_layers) + 2 * width * self.filter_size * layers
 
     @property
     def schedule_factors(self) -> list[str]:

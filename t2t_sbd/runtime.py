@@ -6,6 +6,7 @@ import functools
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator
 
 import psutil
@@ -19,6 +20,7 @@ The ops of a small model are too short to share well among all cores, and many u
 """
 
 _BACKEND = "tensorflow"
+_MUTING = threading.RLock()
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.EFBIG)
 
 
@@ -33,8 +35,7 @@ def start_tensorflow() -> None:
             f"Keras is running on {backend}. Set KERAS_BACKEND={_BACKEND} before importing it."
         )
     os.environ["KERAS_BACKEND"] = _BACKEND
-    cores = len(os.sched_getaffinity(0)) if psutil.LINUX else psutil.cpu_count()
-    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, cores // LANES)))
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(max(1, usable_cores() // LANES)))
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -51,18 +52,24 @@ def start_tensorflow() -> None:
             logging.getLogger(name).setLevel(logging.ERROR)
 
 
+def usable_cores() -> int:
+    """Return the number of cores on which this process may run."""
+    return len(os.sched_getaffinity(0)) if psutil.LINUX else psutil.cpu_count()
+
+
 @contextlib.contextmanager
 def muted() -> Iterator[None]:
     """Discard what native code writes to standard error, unless the user asked for its log."""
-    saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    if _is_quiet():
-        os.dup2(nowhere, 2)
-    try:
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
-        os.close(nowhere)
+    with _MUTING:  # A second thread would save the muted descriptor, and restore that one last.
+        saved, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+        if _is_quiet():
+            os.dup2(nowhere, 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)
+            os.close(nowhere)
 
 
 @contextlib.contextmanager

@@ -184,8 +184,8 @@ class Settings:
         return self.of(**self.values() | changes)
 
     def values(self) -> dict[str, Any]:
-        """Return every value by name."""
-        return {name: getattr(self, name) for name in self.declared()}
+        """Return every value by name, in a form that JSON can hold and that `of` takes."""
+        return {name: _plain(getattr(self, name)) for name in self.declared()}
 
     def remembered(self) -> dict[str, Any]:
         """Return the values that a run stores for later commands."""
@@ -208,6 +208,12 @@ class Options(Settings):
 
     KIND: ClassVar[str] = "flag"
     PREFIX: ClassVar[str] = "--"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
 
 
 def split_items(texts: Iterable[str]) -> list[str]:

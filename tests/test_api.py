@@ -5,6 +5,8 @@ import os
 import random
 import subprocess
 import sys
+import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,6 +21,7 @@ from t2t_sbd import UserError, registry
 from t2t_sbd.export.saved_model import SavedTranslator
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.loading import get_weights
+from t2t_sbd.runtime import muted
 from t2t_sbd.training import driver
 
 PAIRS = GENERATED.train_pairs(None)[:60]
@@ -27,6 +30,7 @@ TINY = {"hparams": f"transformer_cpu,{TINY_RUN}", "train_steps": 4}
 
 PLUG_IN = """
 import dataclasses
+import pathlib
 
 import keras
 
@@ -40,6 +44,8 @@ from t2t_sbd.settings import setting
 @dataclasses.dataclass(frozen=True)
 class MineHParams(HParams):
     mine_weight: float = setting(0.5, "")
+    mine_file: pathlib.Path | None = setting(None, "")
+    mine_layers: tuple[int, ...] = setting((1, 2), "")
 
 
 class MyBlock(Block):
@@ -136,11 +142,15 @@ def test_python_sets_tensorflow_up_as_the_commands_do(plug_in):
 
 def test_a_plug_in_has_a_setting_and_keras_layers_that_train_save_and_export(plug_in, command):
     flags = write_corpus(PAIRS) | {"t2t_usr_dir": plug_in, "output_dir": "run", "train_steps": 4}
-    flags |= {"hparams": f"transformer_cpu,{TINY_RUN},mine_weight=2", "local_eval_frequency": 2}
+    flags |= {
+        "hparams": f"transformer_cpu,{TINY_RUN},mine_weight=2,mine_file=a",
+        "local_eval_frequency": 2,
+    }
     command("trainer", **flags).refused("does not use mine_weight", "--model=transformer_mine")
     command("trainer", **flags, model="transformer_mine", check=True)
     run = t2t_sbd.Run("run")
-    assert run.hparams.mine_weight == 2
+    assert (run.hparams.mine_weight, run.hparams.mine_file) == (2, Path("a"))
+    assert run.hparams.mine_layers == (1, 2)
     early, late = (get_weights(run.model(f"update-{n}")) for n in (2, 4))
     added = [name for name in late if "/extra/adapter/" in name or "/_norm/" in name]
     assert len(added) == 2 * 6 and len(late) == len(run.model().weights)
@@ -187,3 +197,35 @@ def test_fit_with_no_loss_takes_a_model_through_its_phases():
     model.fit(pairs, epochs=40, verbose=0)
     assert model.evaluate(pairs, verbose=0) < 0.3 < 2 < before
     assert not np.array_equal(get_weights(model)["hidden_map/kernel"], initial["hidden_map/kernel"])
+
+
+def test_fit_goes_on_where_a_run_or_a_saved_model_stood_in_its_phases(sbd_run):
+    t2t_sbd.Run(sbd_run).model("average").save("sbd.keras")
+    model = keras.saving.load_model("sbd.keras")
+    model.compile("adam")
+    model.fit(random_batch()[:2], verbose=0)
+    assert float(model._fitting.phase.scalars["sbd/lambda"]) == pytest.approx(150 / 751)
+    assert model.get_config()["phase_state"] == {"warm_steps": 150}
+
+
+def test_fit_refuses_a_phase_that_it_cannot_follow():
+    model = tiny_model("transformer_sbd", sbd_warm_steps=1, sbd_wake_steps=5)
+    model.continue_from(1, {})
+    model.compile("adam")
+    with pytest.raises(UserError, match="cannot freeze"):
+        model.fit(random_batch()[:2], verbose=0)
+
+
+def test_two_threads_that_mute_native_logs_leave_standard_error_as_it_was():
+    before, inside = os.fstat(2), threading.Event()
+
+    def mute(seconds):
+        with muted():
+            inside.set()
+            time.sleep(seconds)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(mute, 0.05)
+        inside.wait()
+        pool.submit(mute, 0.1)
+    assert os.path.samestat(os.fstat(2), before)

@@ -55,6 +55,7 @@ def test_the_folder_alone_translates_as_we_do(command, sbd_run, quantization):
         {"layer_norm_position": "post", "norm_epsilon": 0.01},
         {"shared_embedding_and_softmax_weights": False, "num_decoder_layers": 2},
         {"attention_bias": True},
+        {"position_encoding": "rotary", "layer_norm_position": "post", "num_hidden_layers": 2},
     ],
 )
 def test_every_layout(untied_run, changes):

@@ -1,5 +1,6 @@
 """What the commands do to the files around them, and with odd ones."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -105,3 +106,12 @@ def test_a_disk_that_fills_up_at_any_point_gives_one_line(sbd_run, data_dir):
     for said in done.stdout.splitlines():
         assert said.startswith("1 Error: ") and "No space left" in said and ".partial" not in said
     assert len(done.stdout.splitlines()) == 13
+
+
+def test_a_staging_folder_that_is_not_locked_yet_is_left_to_its_writer():
+    young, old = (Path(f".partial-t2t-sbd-{name}") for name in ("young", "old"))
+    young.mkdir()
+    old.mkdir()
+    os.utime(old, (0, 0))
+    atomic.write_json(Path("other"), 1)
+    assert young.exists() and not old.exists()

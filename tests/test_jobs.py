@@ -1,5 +1,6 @@
 """Which run, and which hyperparameters, a command stands for."""
 
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -8,6 +9,8 @@ import pytest
 from tiny import GENERATED, TINY_RUN, write_corpus
 
 from t2t_sbd import UserError, registry
+from t2t_sbd.models.sbd import SbdHParams, TransformerSbd
+from t2t_sbd.settings import setting
 from t2t_sbd.training.job import Job
 from t2t_sbd.training.options import TrainOptions
 from t2t_sbd.training.starts import Fresh, Resumed
@@ -76,6 +79,9 @@ def test_a_run_from_a_plug_in_asks_for_it(command, sbd_run):
     Path("run/hparams.json").write_text(json.dumps(stored | {"model": "transformer_theirs"}))
     for name in ("trainer", "decoder", "exporter", "avg"):
         command(name, output_dir="run").refused("'transformer_theirs'", "--t2t_usr_dir")
+    again = command("trainer", output_dir="run", hparams=SBD, model="transformer_theirs")
+    again.refused("--t2t_usr_dir")
+    command("trainer", problem="translate_ende_mine").refused("Did you mean", "--t2t_usr_dir")
 
 
 def test_a_folder_that_another_trainer_used_meanwhile_is_not_overwritten(job):
@@ -84,3 +90,23 @@ def test_a_folder_that_another_trainer_used_meanwhile_is_not_overwritten(job):
     begin(job(hparams="transformer_cpu", output_dir="run"))
     with pytest.raises(UserError, match="Another trainer"), waiting.claimed():
         pass
+
+
+def test_no_later_default_reaches_a_model_that_the_command_put_in(job, monkeypatch):
+    command = {"hparams": "transformer_cpu", "model": "transformer_sbd", "output_dir": "run"}
+    begin(job(**command))
+
+    @dataclasses.dataclass(frozen=True)
+    class Later(SbdHParams):
+        sbd_temperature: float = setting(2.0, "")
+
+    monkeypatch.setattr(TransformerSbd, "hparams_class", Later)
+    assert job(**command).hparams.sbd_temperature == 1
+    assert job(**command | {"output_dir": "new"}).hparams.sbd_temperature == 2
+
+
+def test_a_sets_name_that_was_only_inherited_does_not_stand_for_the_runs_values(job):
+    begin(job(hparams="transformer_cpu_sbd", model="transformer", output_dir="baseline"))
+    begin(job(warm_start_from="baseline", output_dir="tuned"))
+    with pytest.raises(UserError, match="model is transformer in the run"):
+        job(hparams="transformer_cpu_sbd", warm_start_from="baseline", output_dir="tuned")

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tiny
 from tiny import (
     NO_DROPOUT,
     VOCAB,
@@ -16,7 +17,6 @@ from tiny import (
     random_batch,
     rows_of,
     sentences,
-    tiny_model,
 )
 
 from t2t_sbd import registry
@@ -39,6 +39,11 @@ from t2t_sbd.training.update import Updater
 pytestmark = pytest.mark.parametrize("name", registry.models.names())
 
 SOURCES = sentences([4, 1, 7, 3, 2], seed=5)
+
+
+def tiny_model(name, *arguments, **changes):
+    """Rotary positions ask more of a model than a signal does, which the parity tests cover."""
+    return tiny.tiny_model(name, *arguments, position_encoding="rotary", **changes)
 
 
 def losses_of(model, batch):

@@ -33,9 +33,11 @@ def test_backward_mask_is_the_mirror_image():
     np.testing.assert_array_equal(backward == 0, np.triu(np.ones((4, 4))))
 
 
-@pytest.mark.parametrize("position", ["pre", "post"])
-def test_backward_decoder_is_an_ordinary_one_on_the_reversed_target(position):
-    model = tiny_model("transformer_sbd", num_hidden_layers=2, layer_norm_position=position)
+@pytest.mark.parametrize(
+    "changes", [{}, {"layer_norm_position": "post"}, {"position_encoding": "rotary"}]
+)
+def test_backward_decoder_is_an_ordinary_one_on_the_reversed_target(changes):
+    model = tiny_model("transformer_sbd", num_hidden_layers=2, **changes)
     batch = random_batch(target_lengths=(3, 6, 0, 1))
     masked = states_of(model, model.backward_decoder, batch.source, batch.target, True)
     for row, (source, target) in enumerate(zip(batch.source, batch.target, strict=True)):

@@ -45,7 +45,7 @@ def test_tensorboard_has_the_documented_summaries(sbd_run):
     assert 150 not in train["losses/forward"]
     terms = [train[f"losses/{n}"][600] for n in ("forward", "backward", "logit_kd", "hidden_kd")]
     assert train["loss"][600] == pytest.approx(np.dot(terms, [9, 4, 3, 3]) / 16, rel=1e-4)
-    assert train["learning_rate"][600] == pytest.approx(0.8 * (599 * 48) ** -0.5)
+    assert train["learning_rate"][600] == pytest.approx(1.7 * (100 * 48) ** -0.5 * (1 - 599 / 750))
     assert train["speed/target_tokens_per_sec"][600] > 0
     assert b"hidden_size = 48" in train["hparams"][0].item()
     assert "_hparams_/session_start_info" in train
@@ -124,7 +124,6 @@ def test_train_minutes_and_profile(command, data_dir):
 @pytest.mark.parametrize(
     ("flags", "phrases"),
     [
-        ({}, ["--hparams=transformer_cpu"]),
         ({"hparams": "transformer_big_sdb"}, ["'transformer_big_sbd'"]),
         ({"hparams": "transformer_cpu,hiden_size=64"}, ["'hidden_size'"]),
         ({"hparams": "transformer_cpu,hidden_size=big"}, ["whole number"]),

@@ -9,11 +9,20 @@ from t2t_sbd.errors import UserError
 from t2t_sbd.layers.context import Context
 from t2t_sbd.models.phases import Phase
 from t2t_sbd.runs.loading import get_weights
+from t2t_sbd.training.muon import orthogonalize
 from t2t_sbd.training.optimizer import Optimizer
 from t2t_sbd.training.replicas import Replicas
 from t2t_sbd.training.update import Updater
 
 FORWARD = Phase({"forward": 1.0})
+
+
+OUR_RECIPE = {
+    "position_encoding": "rotary",
+    "optimizer": "muon",
+    "weight_decay": 0.1,
+    "weight_average": 0.9,
+}
 
 
 def make(replicas=1, name="transformer", **changes):
@@ -99,7 +108,7 @@ def test_the_teacher_only_phase_leaves_the_student_whose_first_step_is_then_the_
 def test_other_precisions_and_xla_follow_float32(changes, tolerance):
     runs = []
     for given in (changes, {}):
-        model, updater = make(name="transformer_sbd", **given, **NO_DROPOUT)
+        model, updater = make(name="transformer_sbd", **given, **NO_DROPOUT, **OUR_RECIPE)
         phase = phase_at(model, 30, 10)
         runs.append([updater([random_batch()], (0, n), phase, 3e-3) for n in range(5)])
     for ours, expected in zip(*runs, strict=True):
@@ -139,8 +148,9 @@ def test_the_optimizer_takes_any_update_rule():
     np.testing.assert_allclose(state["last/a"], [0.6, 0.8], rtol=1e-6)
 
 
-def test_an_overflow_on_one_replica_skips_the_update_on_all():
-    model, updater = make(2, precision="float16")
+@pytest.mark.parametrize("recipe", [{}, OUR_RECIPE])
+def test_an_overflow_on_one_replica_skips_the_update_on_all(recipe):
+    model, updater = make(2, precision="float16", **recipe)
     batches = [random_batch(), random_batch(seed=3)]
     updater(batches, (0, 1), FORWARD, 0.01)
     before, state = get_weights(model), updater.optimizer.get_state()
@@ -190,3 +200,47 @@ def test_running_out_of_memory_halves_the_micro_batches(monkeypatch):
     room[0] = 0
     with pytest.raises(UserError, match="tokens_per_pass"):
         updater.gradients(batches, (0, 1), FORWARD)
+
+
+@pytest.mark.parametrize(("dtype", "room"), [("float32", 0.01), ("bfloat16", 0.08)])
+@pytest.mark.parametrize("shape", [(48, 48), (96, 32), (32, 96)])
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape, dtype, room):
+    rng = np.random.default_rng(0)
+    left, _, right = np.linalg.svd(rng.normal(size=(3, *shape)), full_matrices=False)
+    values = np.geomspace(1, 0.02, min(shape)) * np.array([[1e-9], [1], [1e6]])
+    found = orthogonalize(tf.constant(left * values[:, None] @ right, tf.float32), dtype).numpy()
+    inner = left.transpose(0, 2, 1) @ found @ right.transpose(0, 2, 1)
+    diagonal = np.einsum("bii->bi", inner)
+    assert np.abs(diagonal - 1).max() < 0.3 + room
+    assert np.abs(inner - diagonal[:, None] * np.eye(min(shape))).max() < 3 * room
+    assert not orthogonalize(tf.zeros([1, *shape]), dtype).numpy().any()
+
+
+def test_muon_decay_and_the_average_equal_numpy_on_both_replicas():
+    model, updater = make(2, **OUR_RECIPE | {"weight_decay": 0.5}, **NO_DROPOUT)
+    batches, rate = [random_batch(), random_batch(seed=3)], 0.02
+    fused = {"qkv": 3, "kv": 2}
+    kernels = {k: fused.get(k.split("/")[-2], 1) for k in get_weights(model) if "kernel" in k}
+    expected, momentum = get_weights(model), dict.fromkeys(kernels, 0)
+    average = get_weights(model)
+    for update in (1, 2, 3):
+        gradients, _ = updater.gradients(batches, (0, update), FORWARD)
+        updater(batches, (0, update), FORWARD, rate)
+        for name, parts in kernels.items():
+            gradient = sum(value.numpy() for value in gradients[name].values)
+            momentum[name] = 0.95 * momentum[name] + gradient
+            matrices = np.stack(np.split(gradient + 0.95 * momentum[name], parts, axis=1))
+            step = np.hstack(list(orthogonalize(tf.constant(matrices), "float32").numpy()))
+            step *= 0.2 * max(matrices.shape[1:]) ** 0.5
+            expected[name] = expected[name] * (1 - 0.5 * rate) - rate * step
+        for name, value in get_weights(model).items():
+            average[name] += (value - average[name]) / max(1, 0.9 * update)
+    for name in kernels:
+        for copy in model.named_weights()[name].value.values:
+            np.testing.assert_allclose(copy.numpy(), expected[name], 0, 1e-5, err_msg=name)
+    last = get_weights(model)
+    with updater.optimizer.averaged():
+        assert_same_weights(average, get_weights(model), 1e-6)
+    assert_same_weights(last, get_weights(model))
+    state = updater.optimizer.get_state()
+    assert "square/embedding/matrices/0" in state and f"square/{min(kernels)}" not in state

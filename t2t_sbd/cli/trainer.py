@@ -1,6 +1,6 @@
 """t2t-sbd-trainer: train a model, or resume the run in --output_dir.
 
-t2t-sbd-trainer --hparams=transformer_cpu --source=train.en --target=train.de
+t2t-sbd-trainer --source=train.en --target=train.de --output_dir=run --train_minutes=10
 """
 
 import dataclasses

@@ -27,9 +27,16 @@ class DecodeOptions(Settings):
     alpha: float = setting(
         0.6, "Exponent of the length penalty ((5 + n) / 6)^alpha.", least=0, remembered=True
     )
+    length_ratio: float = setting(
+        1.0,
+        "The most pieces that a translation may have for each of its source's.",
+        least=0.01,
+        below=33,
+        remembered=True,
+    )
     extra_length: int = setting(
         100,
-        "Pieces that a translation may have beyond its source's.",
+        "Pieces that a translation may have beyond that.",
         least=0,
         below=2049,
         remembered=True,

@@ -120,7 +120,7 @@ class Search:
             visible=zeros,
             lineage=tf.zeros([batch, self._beam, 0]),
         )
-        limit, given = _lengths(source) + self._options.extra_length, {}
+        limit, given = length_limit(_lengths(source), self._options), {}
         if prefix is not None:
             limit += _lengths(prefix)
             given["prefix"] = tf.pad(prefix, [[0, 0], [0, 1]])
@@ -247,6 +247,12 @@ class Search:
             outcome,
         )
         return tf.nest.map_structure(lambda x: tf.gather(x, staying), rows), results
+
+
+def length_limit(source_lengths: tf.Tensor, options: DecodeOptions) -> tf.Tensor:
+    """Return the most steps that search takes for sources of these int32 lengths."""
+    scaled = tf.math.ceil(options.length_ratio * tf.cast(source_lengths, tf.float32))
+    return tf.cast(scaled, tf.int32) + options.extra_length
 
 
 def _lengths(ids: tf.Tensor) -> tf.Tensor:

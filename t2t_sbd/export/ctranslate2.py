@@ -11,6 +11,7 @@ from t2t_sbd import atomic
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.scoring import token_log_probs
 from t2t_sbd.errors import UserError, import_extra
+from t2t_sbd.layers import rotary
 from t2t_sbd.layers.embedding import position_signal
 from t2t_sbd.models.base import TranslationModel
 from t2t_sbd.runs.format import Arrays
@@ -21,7 +22,7 @@ _TOLERANCE = 2e-3  # of a token's log-probability
 _KNOWN_SETTINGS = {
     *("model", "hidden_size", "filter_size", "num_heads", "num_hidden_layers"),
     *("num_encoder_layers", "num_decoder_layers", "layer_norm_position", "norm_epsilon"),
-    *("attention_bias", "shared_embedding_and_softmax_weights"),
+    *("position_encoding", "attention_bias", "shared_embedding_and_softmax_weights"),
 }
 """The architecture settings that the code below carries over."""
 
@@ -70,7 +71,7 @@ def _save(model: TranslationModel, vocabulary: Vocabulary, folder: str, quantiza
     spec.config.add_source_eos = True
     spec.config.layer_norm_epsilon = model.hparams.norm_epsilon
     spec.config.eos_token = pieces[EOS]
-    # The start token is never embedded, and no text has an unknown piece.
+    # Our decoders start from PAD, and no text has an unknown piece.
     spec.config.bos_token = spec.config.decoder_start_token = spec.config.unk_token = pieces[PAD]
     spec.validate()
     spec.optimize(quantization=quantization)
@@ -93,10 +94,12 @@ def _compare(model: TranslationModel, vocabulary: Vocabulary, folder: str) -> No
 def _specification(hparams: Any, weights: Arrays) -> Any:
     """Move the weights out of `weights` into a new specification."""
     specs = import_extra("ctranslate2.specs", "ctranslate2")
-    spec = specs.TransformerSpec.from_config(
-        (hparams.encoder_layers, hparams.decoder_layers),
-        hparams.num_heads,
-        pre_norm=hparams.layer_norm_position == "pre",
+    layout = {"num_heads": hparams.num_heads, "pre_norm": hparams.layer_norm_position == "pre"}
+    if hparams.position_encoding == "rotary":  # To CTranslate2, 0 dimensions means all of them.
+        layout |= {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": rotary.BASE}
+    spec = specs.TransformerSpec(
+        specs.TransformerEncoderSpec(hparams.encoder_layers, **layout),
+        specs.TransformerDecoderSpec(hparams.decoder_layers, **layout),
     )
     _fill_embeddings(spec, weights, hparams)
     _fill_stack(spec.encoder, weights, "encoder")
@@ -108,14 +111,15 @@ def _fill_embeddings(spec: Any, weights: Arrays, hparams: Any) -> None:
     numbers = (0, 0, 0) if hparams.shared_embedding_and_softmax_weights else (0, 1, 2)
     matrices = {number: weights.pop(f"embedding/matrices/{number}") for number in set(numbers)}
     source, target, output = (matrices[number] for number in numbers)
-    # CTranslate2's own position signal counts from 1, so it gets ours as a table.
-    positions = position_signal(np.arange(_POSITIONS), hparams.hidden_size).numpy()
-    spec.encoder.position_encodings.encodings = positions + weights.pop("embedding/target_space")
-    spec.decoder.position_encodings.encodings = positions
     spec.encoder.embeddings[0].weight = source
     spec.decoder.embeddings.weight = target
     spec.decoder.projection.weight = output
-    spec.decoder.start_from_zero_embedding = True
+    if hparams.position_encoding == "sinusoidal":
+        # CTranslate2's own position signal counts from 1, so it gets ours as a table.
+        signal = position_signal(np.arange(_POSITIONS), hparams.hidden_size).numpy()
+        spec.encoder.position_encodings.encodings = signal + weights.pop("embedding/target_space")
+        spec.decoder.position_encodings.encodings = signal
+        spec.decoder.start_from_zero_embedding = True
 
 
 def _fill_stack(spec: Any, weights: Arrays, stack: str) -> None:

@@ -8,7 +8,7 @@ import tensorflow_text
 from t2t_sbd.data.subwords import SubwordVocabulary
 from t2t_sbd.data.vocabulary import SPACES, Vocabulary
 from t2t_sbd.decoding.options import DecodeOptions
-from t2t_sbd.decoding.search import Hypotheses, Search
+from t2t_sbd.decoding.search import Hypotheses, Search, length_limit
 from t2t_sbd.errors import UserError
 from t2t_sbd.models.base import TranslationModel
 from t2t_sbd.text.sentences import LINE_BREAKS
@@ -56,7 +56,7 @@ class Servable(tf.Module):
         lengths = tf.cast(source.row_lengths(), tf.int32)
         order = tf.where(wanted)[:, 0]
         order = tf.gather(order, tf.argsort(tf.gather(lengths, order), direction="DESCENDING"))
-        width = tf.reduce_max(tf.concat([lengths, [0]], 0)) + options.extra_length
+        width = length_limit(tf.reduce_max(tf.concat([lengths, [0]], 0)), options)
         beams = options.results
 
         def one_batch(start: tf.Tensor, results: Hypotheses) -> Any:

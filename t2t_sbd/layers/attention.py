@@ -1,5 +1,6 @@
 """Multi-head attention (Vaswani et al. 2017, Eq. 1)."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 from keras import ops
@@ -10,6 +11,7 @@ from t2t_sbd.layers.base import Layer
 from t2t_sbd.layers.context import Context
 from t2t_sbd.layers.dense import Dense
 from t2t_sbd.layers.kernels import Tensor
+from t2t_sbd.layers.rotary import Rotation
 
 
 class KeyValues(NamedTuple):
@@ -19,10 +21,12 @@ class KeyValues(NamedTuple):
     values: Tensor  # [batch, heads, length, depth]
 
 
-class View(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class View:
     """How a stack's queries see one another."""
 
     bias: Tensor  # [batch, 1, queries or 1, keys]
+    rotation: Rotation | None
 
 
 class Memory(NamedTuple):
@@ -85,6 +89,8 @@ class SelfAttention(Attention):
         Return the result in the shape of x, the next `past`, and the attention weights.
         """
         projected = self.qkv(x, context=context)
+        if view.rotation:
+            projected = view.rotation(projected)
         queries, keys, values = self._split_heads(projected, 3, ops.shape(view.bias)[0])
         if past is not None:
             keys = ops.concatenate([past.keys, keys], axis=2)

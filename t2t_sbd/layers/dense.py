@@ -20,6 +20,7 @@ class Dense(Layer):
 
     def __init__(self, inputs: int, outputs: int, *, fused: int = 1, bias: bool = False) -> None:
         super().__init__()
+        self.fused = fused
         limit = math.sqrt(6 / (inputs + outputs))
         initializer = keras.initializers.RandomUniform(-limit, limit)
         self.kernel = self.add_weight(shape=(inputs, fused * outputs), initializer=initializer)

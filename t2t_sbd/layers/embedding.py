@@ -21,7 +21,11 @@ def position_signal(positions: Tensor, hidden: int) -> Tensor:
 
 
 class Embedding(Layer):
-    """The matrices [vocab, hidden] at both ends of a model: one if tied, three if not."""
+    """The matrices [vocab, hidden] at both ends of a model: one if tied, three if not.
+
+    Under rotary positions nothing is added to them, and a decoder's first input is the row of PAD.
+    Otherwise that input is the position signal alone.
+    """
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__()
@@ -34,11 +38,13 @@ class Embedding(Layer):
             )
             for _ in range(1 if hparams.shared_embedding_and_softmax_weights else 3)
         ]
-        # tensor2tensor adds to every source position one row of a Glorot matrix [32, hidden].
-        limit = (6 / (32 + self._hidden)) ** 0.5
-        self.target_space = self.add_weight(
-            shape=(self._hidden,), initializer=keras.initializers.RandomUniform(-limit, limit)
-        )
+        self._rotary = hparams.position_encoding == "rotary"
+        if not self._rotary:
+            # tensor2tensor adds to every source position one row of a Glorot matrix [32, hidden].
+            limit = (6 / (32 + self._hidden)) ** 0.5
+            self.target_space = self.add_weight(
+                shape=(self._hidden,), initializer=keras.initializers.RandomUniform(-limit, limit)
+            )
 
     @property
     def source_matrix(self) -> keras.Variable:
@@ -54,12 +60,16 @@ class Embedding(Layer):
 
     def source(self, ids: Tensor, context: Context) -> Tensor:
         """Map ids [batch, length] to the encoder's input [tokens, hidden]."""
+        if self._rotary:
+            return self._embed(self.source_matrix, ids, None, context)
         signal = position_signal(ops.arange(ops.shape(ids)[1]), self._hidden) + self.target_space
         return self._embed(self.source_matrix, ids, signal, context)
 
     def target(self, ids: Tensor, positions: Tensor, context: Context) -> Tensor:
         """Map ids [batch, queries] to [tokens, hidden]. Positions are as ids, or one scalar."""
-        if len(positions.shape) == 0:
+        if self._rotary:
+            signal = None
+        elif len(positions.shape) == 0:
             signal = position_signal(ops.expand_dims(positions, 0), self._hidden)
         else:
             table = position_signal(ops.arange(ops.shape(ids)[1]), self._hidden)
@@ -70,7 +80,12 @@ class Embedding(Layer):
         """Map states [tokens, hidden] to [tokens, vocab], with no scale and no bias."""
         return kernels.product(context.cast(states), context.cast(self.output_matrix), flip_b=True)
 
-    def _embed(self, matrix: Tensor, ids: Tensor, signal: Tensor, context: Context) -> Tensor:
-        scale = ops.where(ops.expand_dims(ids, 2) == PAD, 0.0, self._hidden**0.5)
-        x = kernels.rows(ops.convert_to_tensor(matrix), ids) * scale + signal
+    def _embed(
+        self, matrix: Tensor, ids: Tensor, signal: Tensor | None, context: Context
+    ) -> Tensor:
+        x, scale = kernels.rows(ops.convert_to_tensor(matrix), ids), self._hidden**0.5
+        if signal is None:
+            x *= scale
+        else:
+            x = x * ops.where(ops.expand_dims(ids, 2) == PAD, 0.0, scale) + signal
         return context.token_dropout(ops.reshape(x, (-1, self._hidden)), self._dropout)

@@ -41,6 +41,11 @@ def rows(matrix: Tensor, ids: Tensor) -> Tensor:
     return tf.gather(matrix, ids)
 
 
+def reverse(x: Tensor, axis: int) -> Tensor:
+    """Reverse one axis, with the kernel that copies whole rows."""
+    return tf.reverse(x, [axis])
+
+
 def pick(matrix: Tensor, columns: Tensor) -> Tensor:
     """Return from each row of matrix [n, width] the entries at columns [n, k]."""
     return tf.gather(matrix, columns, batch_dims=1)

@@ -26,7 +26,7 @@ HIDDEN = -1e9
 class TeacherForcing(NamedTuple):
     """What a decoder needs to predict a whole target at once."""
 
-    inputs: Tensor  # int32 [batch, length]; PAD, a zero vector, where nothing was written yet
+    inputs: Tensor  # int32 [batch, length]; PAD where nothing was written yet
     positions: Tensor  # int32 [batch, length]
     bias: Tensor  # [batch, 1, length, length]
 

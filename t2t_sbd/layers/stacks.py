@@ -18,6 +18,7 @@ from t2t_sbd.layers.base import Layer
 from t2t_sbd.layers.context import Context
 from t2t_sbd.layers.dense import FeedForward, LayerNorm
 from t2t_sbd.layers.kernels import Tensor
+from t2t_sbd.layers.rotary import Rotation
 
 
 class Cache(NamedTuple):
@@ -118,10 +119,15 @@ class Stack(Layer):
         super().__init__()
         self.blocks = [block(hparams, memories) for _ in range(depth)]
         self.norm = LayerNorm(hparams) if hparams.layer_norm_position == "pre" else None
+        self._rotary = hparams.position_encoding == "rotary"
+        self._heads = hparams.num_heads
+        self._depth = hparams.hidden_size // hparams.num_heads
 
     def view(self, positions: Tensor, bias: Tensor, context: Context) -> View:
         """Return what all blocks' self-attention needs to know of the queries."""
-        return View(bias)
+        if not self._rotary:
+            return View(bias, None)
+        return View(bias, Rotation.at(positions, self._heads, self._depth, context))
 
     def finish(self, x: Tensor) -> Tensor:
         """Normalise the top block's states, unless that block has done so."""
@@ -136,7 +142,8 @@ class Encoder(Stack):
 
     def call(self, x: Tensor, *, bias: Tensor, context: Context) -> Memory:
         """Encode x [batch * length, hidden], whose padding bias [batch, 1, 1, length] hides."""
-        view = self.view(ops.arange(ops.shape(bias)[3])[None], bias, context)
+        batch, _, _, length = ops.shape(bias)
+        view = self.view(ops.tile(ops.arange(length)[None], (batch, 1)), bias, context)
         for block in self.blocks:
             x, _, _ = block(x, view=view, context=context)
         return Memory(self.finish(x), bias)

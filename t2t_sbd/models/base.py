@@ -1,5 +1,6 @@
 """The contract between a model and the rest: training, search, storage and export."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol, Self
 
 import keras
@@ -12,6 +13,7 @@ from t2t_sbd.errors import UserError
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.layers.base import named_weights
 from t2t_sbd.layers.context import INFERENCE, Context
+from t2t_sbd.layers.dense import Dense
 from t2t_sbd.layers.kernels import Tensor
 from t2t_sbd.layers.order import teacher_forcing
 from t2t_sbd.losses.chunked import Losses
@@ -127,6 +129,11 @@ class TranslationModel(keras.Model):
         """Return every weight under the name that checkpoints give it."""
         return named_weights(self)
 
+    def projections(self) -> dict[str, int]:
+        """Return, for the kernel of each `Dense` layer, how many matrices it holds side by side."""
+        fused = {id(x.kernel): x.fused for x in self._flatten_layers() if isinstance(x, Dense)}
+        return {name: fused[id(w)] for name, w in self.named_weights().items() if id(w) in fused}
+
     def translation_weights(self) -> dict[str, keras.Variable]:
         """Return the weights that `encode` and `step` may read."""
         weights = self.named_weights().items()
@@ -176,14 +183,20 @@ class TranslationModel(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         """Return what `from_config` needs."""
-        return {"hparams": self.hparams.values(), "vocab_size": self.vocab_size}
+        config = {"hparams": self.hparams.values(), "vocab_size": self.vocab_size}
+        return config | {"updates": self._fitting.updates, "phase_state": self._fitting.state}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
         """Make a model with fresh weights."""
         model = cls(cls.hparams_class.of(**config["hparams"]), config["vocab_size"])
         model.build()
+        model.continue_from(config.get("updates", 0), config.get("phase_state", {}))
         return model
+
+    def continue_from(self, updates: int, phase_state: Mapping[str, Any]) -> None:
+        """Tell `fit` how far these weights have come through the model's phases."""
+        self._fitting.updates, self._fitting.state = updates, dict(phase_state)
 
     def _keras_context(self, training: bool) -> Context:
         return (

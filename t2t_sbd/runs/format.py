@@ -39,7 +39,8 @@ class Record:
 
     hparams_set: str = ""
     set_values: dict[str, Any] = dataclasses.field(default_factory=dict)
-    """The hyperparameters that this name stood for, before the command's own changes."""
+    """The hyperparameters that this name stood for, before the command's own changes.
+    They are empty if a warm start only inherited the name."""
     vocabulary: str = ""
     """The SHA-256 of the vocabulary's file."""
     data: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -52,6 +53,8 @@ class Record:
     """How dev BLEU is computed."""
     decode_defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The search settings that apply unless the user gives others."""
+    search_fitted_at: int = 0
+    """The update at whose end `alpha` was last chosen on dev."""
     format_version: int = VERSION
 
 
@@ -73,8 +76,18 @@ class Progress:
     """Whether the weights that translate learnt nothing in that phase."""
     best_bleu: float = -1.0
     best_update: int = 0
+    """The update of `best_bleu`."""
+    best_loss: float | None = None
+    best_loss_update: int = 0
     tokens_per_pass: int = 0
     """The micro-batch that the device was found to hold, if it ever ran out of memory."""
+
+    def note_scores(self, bleu: float, loss: float) -> None:
+        """Take the dev scores of the present update into the best ones."""
+        if bleu > self.best_bleu:
+            self.best_bleu, self.best_update = bleu, self.update
+        if self.best_loss is None or loss < self.best_loss:
+            self.best_loss, self.best_loss_update = loss, self.update
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,13 +131,14 @@ def read_record(stored: Mapping[str, Any], hparams: Mapping[str, Any]) -> Record
     return dataclasses.replace(record, flags=flags, set_values=dict(set_values))
 
 
-def read_hparams(stored: Mapping[str, Any]) -> HParams:
-    """Return the hyperparameters in the content of hparams.json or in `Record.set_values`."""
-    pinned = _format_1()["hparams"]
-    values = pinned | dict(stored)
+def read_hparams(stored: Mapping[str, Any], model: str | None = None) -> HParams:
+    """Return the hyperparameters in hparams.json or `Record.set_values`, for its model or another.
+
+    Other models' settings are passed over. Version 1 gave every run those of all models.
+    """
+    values = _format_1()["hparams"] | dict(stored) | ({"model": model} if model else {})
     cls = hparams_class(values["model"])
-    # Version 1 gave each run the settings of every model.
-    return cls.of(**{k: v for k, v in values.items() if k in cls.declared() or k not in pinned})
+    return cls.of(**{name: value for name, value in values.items() if name in cls.declared()})
 
 
 def write_info(info: Info) -> dict[str, Any]:

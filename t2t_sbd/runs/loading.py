@@ -37,4 +37,8 @@ def load_model(run: RunFolder, checkpoint_path: str | Path | None = None) -> Tra
     log.info("Using %s of %s.", checkpoint, run.path)
     model = build_model(hparams, run.vocabulary.size)
     set_weights(model, arrays)
+    # An average has no progress of its own.
+    known = [each.info.progress for each in (checkpoint, *reversed(run.checkpoints.numbered()))]
+    if progress := next(filter(None, known), None):
+        model.continue_from(checkpoint.info.update, progress.model_state)
     return model

@@ -92,7 +92,7 @@ def convert_hparams(original: dict[str, Any], attention_bias: bool = False) -> H
     values = {
         name: declared.kind(original[name])
         for name, declared in HParams.declared().items()
-        if original.get(name) is not None and name != "model"
+        if original.get(name) is not None and name not in ("model", *_TRAINING_ONLY)
     }
     accumulate = "optimizer_multistep_accumulate_steps"
     values |= {

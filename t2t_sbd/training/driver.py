@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import keras
 import numpy as np
 
+from t2t_sbd.budget import Budget
 from t2t_sbd.data.batching import BatchStream, Buckets
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.errors import UserError
@@ -21,6 +22,7 @@ from t2t_sbd.training.memory import require_memory
 from t2t_sbd.training.plan import End, Plan
 from t2t_sbd.training.recorder import Recorder
 from t2t_sbd.training.replicas import Replicas
+from t2t_sbd.training.schedules import learning_rate
 from t2t_sbd.training.update import Updater
 
 log = logging.getLogger(__name__)
@@ -38,11 +40,14 @@ def run_job(job: Job) -> None:
         replicas.sum_over_workers([0])  # The others wait for the chief's data.
         if not replicas.is_chief:
             data = job.prepare_data()
+        budget = _budget(job, data, replicas)
+        if job.start.is_automatic:
+            job = job.fitted(budget)
         loop = _assemble(job, data, replicas)
         if loop.end:
             _announce_finished(job, loop.end)
         else:
-            _announce(job, loop)
+            _announce(job, loop, budget)
         if replicas.is_chief:
             if not loop.end:  # Up to here, a refused command has changed nothing.
                 job.write(data)
@@ -53,6 +58,18 @@ def run_job(job: Job) -> None:
             stack.callback(loop.recorder.summaries.close)
         loop.run()
         replicas.sum_over_workers([0])  # The chief needs the others alive until it is done.
+
+
+def _budget(job: Job, data: PreparedData, replicas: Replicas) -> Budget:
+    return Budget(
+        corpus_tokens=sum(length * count for length, count in enumerate(data.length_counts)),
+        vocab_size=data.vocabulary.size,
+        flops=replicas.broadcast_from_chief(replicas.flops(job.hparams.precision)),
+        replicas=replicas.count,
+        on_gpu=replicas.on_gpu,
+        seconds=60 * (job.options.train_minutes or math.inf),
+        updates=job.options.train_steps or math.inf,
+    )
 
 
 def _assemble(job: Job, data: PreparedData, replicas: Replicas) -> Loop:
@@ -108,7 +125,7 @@ def _announce_finished(job: Job, end: End) -> None:
     log.info("This run is finished: %s. To go on, %s.", *end)
 
 
-def _announce(job: Job, loop: Loop) -> None:
+def _announce(job: Job, loop: Loop, budget: Budget) -> None:
     model, update = loop.updater.model, loop.progress.update
     if loop.stream.too_long:
         log.info("Left out of training: %d pairs longer than max_length.", loop.stream.too_long)
@@ -120,5 +137,23 @@ def _announce(job: Job, loop: Loop) -> None:
         loop.updater.replicas,
         loop.updater.dtype,
     )
+    if job.start.is_automatic:
+        _announce_choices(job, loop, budget)
     log.info("It ends %s.", loop.plan)
     log.info("Watch it with: tensorboard --logdir=%s", shlex.quote(str(job.run.path)))
+
+
+def _announce_choices(job: Job, loop: Loop, budget: Budget) -> None:
+    hparams, plan = job.hparams, loop.plan
+    weights = sum(math.prod(weight.shape) for weight in loop.updater.model.weights)
+    seconds_per_epoch = 6 * weights * budget.corpus_tokens / budget.flops
+    epochs = min(plan.updates / plan.updates_per_epoch, plan.seconds / seconds_per_epoch)
+    log.info(
+        "%s chose %d+%d layers of width %d, %d tokens a batch, dropout %g, and %s at a peak rate "
+        "of %.2g. Expect roughly %.3g epochs, in %.3g minutes.",
+        job.start.record.hparams_set,
+        *(hparams.encoder_layers, hparams.decoder_layers, hparams.hidden_size, hparams.batch_size),
+        *(hparams.layer_prepostprocess_dropout, hparams.optimizer.title()),
+        learning_rate(hparams, hparams.learning_rate_warmup_steps + 1),
+        *(epochs, epochs * seconds_per_epoch / 60),
+    )

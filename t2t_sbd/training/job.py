@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from t2t_sbd import registry
+from t2t_sbd.budget import Budget
 from t2t_sbd.data.batch import PARENTS
 from t2t_sbd.data.options import DEFAULT_DATA_DIR
 from t2t_sbd.data.prepared import PreparedData
@@ -19,7 +20,7 @@ from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.paths import require_utf8
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.training.options import TrainOptions
-from t2t_sbd.training.recipe import Recipe
+from t2t_sbd.training.recipe import DEFAULT_SET, Recipe
 from t2t_sbd.training.starts import Fresh, Resumed, WarmStarted
 
 log = logging.getLogger(__name__)
@@ -44,10 +45,6 @@ class Job:
         origin, store = _corpus(options)
         run = RunFolder(options.output_dir) if options.output_dir else _default_run(options, origin)
         require_utf8(run.path)
-        if store.folder.resolve() == run.path.resolve():
-            raise UserError(
-                f"A run cannot lie in --data_dir itself. Try --data_dir={run.path}/data."
-            )
         start = _start(options, run)
         features = registry.models[start.hparams.model].batch_features(start.hparams)
         origin = options.with_parses(origin, wanted=PARENTS in features)
@@ -74,6 +71,10 @@ class Job:
         )
         return self.start.accept(data)
 
+    def fitted(self, budget: Budget) -> "Job":
+        """Return the job with what an automatic set chooses, now that the budget is known."""
+        return dataclasses.replace(self, start=self.start.fitted(budget))
+
     def write(self, data: PreparedData) -> None:
         """Write what makes the run folder stand alone."""
         for difference in self.start.changes:
@@ -89,6 +90,7 @@ class Job:
                 "folder": data.folder.name,
             },
             flags=self.options.remembered(),
+            decode_defaults=self.start.search_settings(data),
             bleu=self.start.record.bleu or {"tokenize": tokenize, "lowercase": data.bleu_lowercase},
         )
         self.run.write(record, self.hparams, data.vocabulary, data.dev)
@@ -130,7 +132,11 @@ def _default_run(options: TrainOptions, origin: Origin) -> RunFolder:
     recipe = Recipe.of(options)
     changes = dict(recipe.changes)
     corpus = origin.problem or "-".join(Path(path).name for path in origin.train)
-    parts = [recipe.set_name or "tuned", changes.pop("model", None), corpus]
+    parts = [
+        recipe.set_name or ("tuned" if options.warm_start_from else DEFAULT_SET),
+        changes.pop("model", None),
+        corpus,
+    ]
     details = [f"{name}={text}" for name, text in sorted(changes.items())]
     if options.warm_start_from:
         details.append(f"from-{options.warm_start_from.resolve().name}")
@@ -146,6 +152,10 @@ def _default_run(options: TrainOptions, origin: Origin) -> RunFolder:
         return short
     if full.has_begun and not _is_same_run(options, full):
         raise UserError(f"{full.path} holds a run with other settings. Give an --output_dir.")
+    if short.has_begun and not full.has_begun:
+        log.info(
+            "These settings start a new run. --output_dir=%s goes on with that one.", short.path
+        )
     return full
 
 

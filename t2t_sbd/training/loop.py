@@ -125,9 +125,9 @@ class Loop:
                     scores, complete = recorder.evaluate(saved), True
         if not self._replicas.broadcast_from_chief(complete):
             return
-        bleu = self._replicas.broadcast_from_chief(scores.bleu if scores else -1.0)
-        if bleu > progress.best_bleu and not progress.idle:  # Patience waits for it to learn.
-            progress.best_bleu, progress.best_update = bleu, progress.update
+        if not progress.idle:  # Patience waits until the decoder that translates is learning.
+            shared = (scores.bleu, scores.loss) if scores else (0.0, 0.0)
+            progress.note_scores(*map(self._replicas.broadcast_from_chief, shared))
         self.evaluated = progress.update
         if recorder:
             phase = self._phase or self._model.phase(self.plan.point(progress))

@@ -26,9 +26,7 @@ def require_memory(hparams: HParams, vocab_size: int) -> None:
 
     That holds on a GPU too, since a checkpoint passes through the host.
     """
-    width, layers = hparams.hidden_size, hparams.encoder_layers + hparams.decoder_layers
-    attention = 4 * width**2 * (layers + hparams.decoder_layers)
-    weights = attention + 2 * width * hparams.filter_size * layers + vocab_size * width
+    weights = hparams.layer_weights + vocab_size * hparams.hidden_size
     needed, total = 3 * 4 * weights, psutil.virtual_memory().total
     if needed > total:
         raise UserError(

@@ -1,10 +1,12 @@
-"""Clipping and loss scaling around an update rule, for the gradient that all replicas summed.
+"""Clipping, loss scaling, weight decay and averaging, around an update rule.
 
-Keras's optimizer clips each replica before the sum and, in float16, writes NaN into the weights
-when only one replica overflows. It also takes a dozen ops for what one TensorFlow kernel does.
+All of it acts on the gradient that the replicas have summed. Keras's optimizer clips each replica
+before the sum and, in float16, writes NaN into the weights when only one replica overflows. It also
+takes a dozen ops for what one TensorFlow kernel does.
 """
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,18 +29,23 @@ class Optimizer:
         rule: UpdateRule,
         *,
         clip_norm: float = 0.0,
+        weight_decay: float = 0.0,
+        average: float = 0.0,
         scales_loss: bool = False,
     ) -> None:
         self.scales_loss = scales_loss
         self._variables = dict(variables)
         self._rule = rule
         self._clip_norm = clip_norm
+        self._weight_decay = weight_decay
+        self._average = average
         self._steps = _variable(tf.zeros(len(variables)))
         self._state = {
             f"{slot}/{name}": _variable(tf.zeros(variable.shape))
             for name, variable in variables.items()
             for slot in rule.slots(name)
         }
+        self._averages = {k: _variable(v) for k, v in variables.items()} if average else {}
         self._state["loss_scale"] = _variable(_FIRST_LOSS_SCALE)
         self._state["good_updates"] = _variable(0.0)
 
@@ -47,20 +54,45 @@ class Optimizer:
         """The factor by which the loss must be multiplied before it is differentiated."""
         return tf.convert_to_tensor(self._state["loss_scale"]) if self.scales_loss else 1.0
 
+    @contextlib.contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Let the variables hold their moving averages for a while, if those are kept."""
+        own = {name: self._variables[name].numpy() for name in self._averages}
+        try:
+            for name, average in self._averages.items():
+                self._variables[name].assign(average.numpy())
+            yield
+        finally:
+            for name, value in own.items():
+                self._variables[name].assign(value)
+
+    def start_averages(self) -> None:
+        """Set the moving averages to the variables, after those have been loaded."""
+        for name, average in self._averages.items():
+            average.assign(self._variables[name].numpy())
+
     def get_state(self) -> Arrays:
-        """Return all state by name."""
+        """Return all state by name, with the variables if a checkpoint holds their averages."""
         steps = zip(self._variables, self._steps.numpy(), strict=True)
         state = {name: variable.numpy() for name, variable in self._state.items()}
+        state |= {f"unaveraged/{name}": self._variables[name].numpy() for name in self._averages}
         return state | {f"steps/{name}": count for name, count in steps}
 
     def set_state(self, arrays: Arrays) -> None:
-        """Restore what `get_state` returned."""
+        """Restore what `get_state` returned, once the variables hold that checkpoint's weights."""
         steps = [f"steps/{name}" for name in self._variables]
         if missing := {*self._state, *steps} - arrays.keys():
-            raise UserError(f"The checkpoint does not fit hparams.json: it lacks {min(missing)}.")
+            raise UserError(
+                f"The checkpoint has no {min(missing)}, so it is of another optimizer. To change "
+                "that, start a new run with --warm_start_from."
+            )
         for name, variable in self._state.items():
             variable.assign(arrays[name])
         self._steps.assign([arrays[name] for name in steps])
+        self.start_averages()
+        for name, variable in self._variables.items():
+            if f"unaveraged/{name}" in arrays:
+                variable.assign(arrays[f"unaveraged/{name}"])
 
     def apply(self, gradients: Mapping[str, Any], rates: tf.Tensor) -> tf.Tensor:
         """Take one step, and return the gradient's norm. `rates` has one for every variable.
@@ -68,7 +100,7 @@ class Optimizer:
         Each device does all of it on its own copies, so that no scalar crosses devices.
         """
         strategy = tf.distribute.get_strategy()
-        arguments = (self._state, self._variables, dict(gradients), rates)
+        arguments = (self._state, self._variables, self._averages, dict(gradients), rates)
         norms = strategy.extended.update(self._steps, self._apply_locally, arguments, group=False)
         return norms[0]
 
@@ -77,6 +109,7 @@ class Optimizer:
         all_steps: tf.Variable,
         state: Mapping[str, tf.Variable],
         variables: Mapping[str, tf.Variable],
+        averages: Mapping[str, tf.Variable],
         gradients: Mapping[str, tf.Tensor],
         rates: tf.Tensor,
     ) -> tf.Tensor:
@@ -98,7 +131,16 @@ class Optimizer:
             )
             if name in gradients
         ]
+        for weight in weights if self._weight_decay else ():
+            if weight.variable.shape.rank > 1:  # It is decoupled (Loshchilov and Hutter 2019).
+                weight.variable.assign(weight.variable * (1 - self._weight_decay * weight.rate))
         self._rule.step(weights, taken)
+        for weight in weights if self._average else ():
+            share = taken / tf.maximum(1.0, self._average * weight.steps)
+            average = averages[weight.name]
+            tf.raw_ops.ResourceApplyGradientDescent(
+                var=average.handle, alpha=share, delta=average - weight.variable
+            )
         all_steps.assign(steps)
         if self.scales_loss:
             _adapt_loss_scale(state["loss_scale"], state["good_updates"], taken)

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from t2t_sbd.data.options import DataOptions
+from t2t_sbd.data.options import DEFAULT_DATA_DIR, DataOptions
+from t2t_sbd.errors import UserError
 from t2t_sbd.settings import Options, setting
 
 _KEPT_CHECKPOINTS = 20
@@ -15,7 +16,9 @@ _KEPT_CHECKPOINTS = 20
 class RecipeOptions(Options):
     """The options that choose hyperparameters."""
 
-    hparams: tuple[str, ...] = setting((), "A set's name, name=value changes, or both.")
+    hparams: tuple[str, ...] = setting(
+        (), "A set's name, name=value changes, or both. Default: transformer_auto."
+    )
     hparams_set: str | None = setting(None, "A set's name, as in tensor2tensor.")
     model: str | None = setting(None, "A model in place of the one that the set names.")
 
@@ -71,8 +74,8 @@ class TrainOptions(DataOptions, RecipeOptions):
     )
     eval_early_stopping_steps: int | None = setting(
         None,
-        "Stop this many updates after the best dev BLEU; 0 is never. Default: ten evaluations, "
-        "in a run of no given length.",
+        "Stop this many updates after the best dev BLEU; 0 is never. The default depends on the "
+        "schedule, and applies only to a run of no given length.",
         least=0,
         remembered=True,
     )
@@ -81,6 +84,12 @@ class TrainOptions(DataOptions, RecipeOptions):
     )
     profile: bool = setting(False, "Trace five updates for TensorBoard, after the first five.")
     generate_data: bool = setting(False, "Not needed: missing data is always prepared.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        run = self.output_dir
+        if run and run.resolve() == (self.data_dir or DEFAULT_DATA_DIR).resolve():
+            raise UserError(f"A run cannot lie in --data_dir itself. Try --data_dir={run}/data.")
 
     def completed(self, remembered: Mapping[str, Any]) -> Self:
         """Fill in what was not given from a run's flags. A new limit replaces both old ones."""

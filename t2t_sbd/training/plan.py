@@ -27,6 +27,8 @@ class Plan:
     seconds: float
     patience: float
     """Updates without a better dev BLEU."""
+    loss_counts: bool
+    """Whether a better dev loss renews the patience too. BLEU alone is noisy."""
     checkpoint_steps: int
     updates_per_epoch: float
     problem: Any = None
@@ -43,12 +45,13 @@ class Plan:
             least = 2 * hparams.learning_rate_warmup_steps
             wanted = max(least, math.ceil(hparams.max_epochs * updates_per_epoch))
             updates = min(wanted, hparams.max_updates)
-            if patience is None:
+            # A rate that falls to zero gives its gain at the very end, so that run goes on to it.
+            if patience is None and "linear_decay" not in hparams.schedule_factors:
                 patience = _PATIENT_EVALUATIONS * checkpoint_steps
         seconds = 60 * (options.train_minutes or math.inf)
-        return cls(
-            updates, seconds, patience or math.inf, checkpoint_steps, updates_per_epoch, problem
-        )
+        loss_counts = options.eval_early_stopping_steps is None
+        limits = (updates, seconds, patience or math.inf, loss_counts)
+        return cls(*limits, checkpoint_steps, updates_per_epoch, problem)
 
     def point(self, progress: Progress) -> Point:
         """Return where the run stands before its next update."""
@@ -65,7 +68,8 @@ class Plan:
 
     def end(self, progress: Progress, evaluated: int) -> End | None:
         """Return why the run is over, if it is. `evaluated` is the last evaluated update."""
-        if progress.best_update and evaluated - progress.best_update >= self.patience:
+        best = max(progress.best_update, progress.best_loss_update * self.loss_counts)
+        if best and evaluated - best >= self.patience:
             return End(
                 f"dev BLEU has not risen since update {progress.best_update}",
                 "give --eval_early_stopping_steps=0 and a larger --train_steps",
@@ -77,9 +81,10 @@ class Plan:
         return None
 
     def __str__(self) -> str:
+        best = "dev BLEU or loss" if self.loss_counts else "dev BLEU"
         limits = {
             f"at update {self.updates}": self.updates,
             f"after {self.seconds / 60:g} minutes": self.seconds,
-            f"{self.patience} updates after its best dev BLEU": self.patience,
+            f"{self.patience} updates after its best {best}": self.patience,
         }
         return " or ".join(text for text, limit in limits.items() if limit < math.inf)

@@ -1,12 +1,16 @@
 """The hyperparameters that a command names: a set, changes to it, or both."""
 
 import dataclasses
+import inspect
 
 from t2t_sbd import registry
+from t2t_sbd.budget import Budget
 from t2t_sbd.errors import UserError
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.settings import split_assignments, split_items
 from t2t_sbd.training.options import RecipeOptions
+
+DEFAULT_SET = "transformer_auto"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,14 +33,16 @@ class Recipe:
             min(names, default=None), changes | ({"model": options.model} if options.model else {})
         )
 
-    def set_values(self) -> HParams:
-        """Return what the named set holds in this release."""
-        if self.set_name is None:
-            raise UserError(
-                "Name a set to train, such as --hparams=transformer_cpu. "
-                "--registry_help lists them."
-            )
-        return registry.hparams_sets[self.set_name]().replace()
+    @property
+    def is_automatic(self) -> bool:
+        """Whether the set chooses its values from a `Budget`."""
+        function = registry.hparams_sets[self.set_name or DEFAULT_SET]
+        return bool(inspect.signature(function).parameters)
+
+    def set_values(self, budget: Budget = Budget()) -> HParams:
+        """Return what the named set, or else the default one, holds in this release."""
+        function = registry.hparams_sets[self.set_name or DEFAULT_SET]
+        return (function(budget) if self.is_automatic else function()).replace()
 
     def resolve(self) -> HParams:
         """Return the named set with the changes."""

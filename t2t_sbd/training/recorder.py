@@ -19,6 +19,7 @@ from t2t_sbd.runs.format import Info, Progress
 from t2t_sbd.runs.loading import get_weights
 from t2t_sbd.runtime import plain_errors
 from t2t_sbd.tokens import EOS
+from t2t_sbd.training.search_fitting import choose_length_penalty
 from t2t_sbd.training.summaries import Summaries
 from t2t_sbd.training.update import Updater
 from t2t_sbd.training.validation import DevScores, Validator
@@ -57,7 +58,8 @@ class Recorder:
         update = progress.update
         if self._newest is None or self._newest.info.update != update:
             assert phase, "only a resumed run has made no update yet"
-            weights = get_weights(self._model)
+            with self._optimizer.averaged():
+                weights = get_weights(self._model)
             if not all(np.isfinite(array).all() for array in weights.values()):
                 raise diverged(update)
             info = Info(
@@ -75,7 +77,8 @@ class Recorder:
         if saved.info.cannot_translate:
             log.info("update %d: no dev scores, since %s", update, saved.info.cannot_translate)
             return None
-        scores = self._validator()
+        with self._optimizer.averaged():
+            scores = self._validator()
         if not math.isfinite(scores.loss):
             atomic.remove_folder(saved.folder)
             raise diverged(update)
@@ -110,6 +113,9 @@ class Recorder:
             with _writing(update):
                 log.info("Saved %s.", self._validator.average(members))
         if members:
+            if self._model.hparams.fit_search and self._run.record.search_fitted_at != update:
+                with _writing(update):
+                    choose_length_penalty(self._run, self._model, update)
             log.info("The decoder and the exporter will use %s.", checkpoints.ranked()[0])
         else:
             reason = checkpoints.numbered()[-1].info.cannot_translate
@@ -120,7 +126,8 @@ def diverged(update: int) -> UserError:
     """Return the error for weights or a loss that are no longer numbers."""
     return UserError(
         f"The loss or its gradient is not finite at update {update}. The last checkpoint is "
-        "intact; go on from it with a lower learning_rate_constant or with clip_grad_norm."
+        "intact. To go on from it, give this run's --output_dir, and in --hparams a lower "
+        "learning_rate_constant or a clip_grad_norm."
     )
 
 

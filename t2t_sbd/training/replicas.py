@@ -10,6 +10,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from t2t_sbd.errors import UserError
+from t2t_sbd.runtime import usable_cores
 
 
 class Replicas:
@@ -59,9 +60,25 @@ class Replicas:
             return requested
         if not self.on_gpu:
             return "bfloat16" if _cpu_has_bfloat16() else "float32"
-        details = [tf.config.experimental.get_device_details(gpu) for gpu in self._gpus]
-        major = min(gpu.get("compute_capability", (0, 0))[0] for gpu in details)
+        major = self._compute_capability()
         return "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
+
+    def flops(self, precision: str) -> float:
+        """Return roughly what all replicas compute a second in training.
+
+        It goes by the kind of device and is not measured, so that a command always gives the same
+        model. The CPU figures are from two cores. The GPU's are a third of published peaks.
+        """
+        narrow = self.precision(precision) == self.precision("auto") != "float32"
+        if self.on_gpu:
+            peak = {7: 1.2e14, 8: 3e14}.get(self._compute_capability(), 9e14) if narrow else 1.2e13
+            return self.count * peak / 3
+        # The small ops of a model that a CPU can train do not keep many cores busy.
+        return self.workers * min(8, usable_cores()) * (9e10 if narrow else 4.5e10)
+
+    def _compute_capability(self) -> int:
+        details = [tf.config.experimental.get_device_details(gpu) for gpu in self._gpus]
+        return min(gpu.get("compute_capability", (0, 0))[0] for gpu in details)
 
     def sum_over_workers(self, values: Sequence[float]) -> list[float]:
         """Wait for every worker, and add up what each gives."""

@@ -13,6 +13,7 @@ def learning_rate(hparams: HParams, update: int, fraction_done: float = 0.0) -> 
         "linear_warmup": min(1.0, done / warmup),
         "linear_decay": 1 - fraction_done,
         "rsqrt_decay": max(done, warmup) ** -0.5,
+        "rsqrt_warmup": warmup**-0.5,
         "rsqrt_hidden_size": hparams.hidden_size**-0.5,
         # Vaswani et al. 2017, Eq. 3
         "legacy": hparams.hidden_size**-0.5 * min(update * warmup**-1.5, update**-0.5),

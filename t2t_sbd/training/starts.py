@@ -3,12 +3,15 @@
 Each answers the same questions, so that nothing else needs to ask which of them it is.
 """
 
+import copy
 import dataclasses
 import itertools
 import logging
 from pathlib import Path
+from typing import Any, Self
 
 from t2t_sbd import registry
+from t2t_sbd.budget import Budget
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.options import DecodeOptions
@@ -21,7 +24,8 @@ from t2t_sbd.runs.format import Progress, Record, read_hparams
 from t2t_sbd.runs.loading import set_weights
 from t2t_sbd.training.optimizer import Optimizer
 from t2t_sbd.training.options import TrainOptions
-from t2t_sbd.training.recipe import Recipe
+from t2t_sbd.training.recipe import DEFAULT_SET, Recipe
+from t2t_sbd.training.search_fitting import first_search_settings
 
 log = logging.getLogger(__name__)
 
@@ -39,21 +43,40 @@ class Fresh:
     changes: list[str]
     """Phrases that name where the hyperparameters differ from those that the run had."""
 
+    is_automatic: bool
+    """Whether `hparams` are a first guess, which `fitted` replaces."""
+
     def __init__(self, options: TrainOptions) -> None:
-        self._options = options
+        self._options, self._budget = options, Budget()
         self._recipe = Recipe.of(options)
         self.seed = _DEFAULT_SEED if options.random_seed is None else options.random_seed
         self.vocabulary, self.changes = options.vocab_size, []
         self._resolve()
 
     def _resolve(self) -> None:
-        self._adopt(Record(decode_defaults=DecodeOptions().remembered()), self._recipe.set_values())
+        self.is_automatic = self._recipe.is_automatic
+        record = Record(DEFAULT_SET, decode_defaults=DecodeOptions().remembered())
+        self._adopt(record, self._recipe.set_values(self._budget))
+
+    def fitted(self, budget: Budget) -> Self:
+        """Return this start with the values that its automatic set chooses for the budget."""
+        fitted = copy.copy(self)
+        fitted._budget = budget
+        fitted._resolve()
+        return fitted
+
+    def search_settings(self, data: PreparedData) -> dict[str, Any]:
+        """Return the search settings that the run is to store."""
+        fitting = first_search_settings(data) if self.hparams.fit_search else {}
+        return self.record.decode_defaults | fitting
 
     def _adopt(self, record: Record, base: HParams) -> None:
         """Take the recipe's changes on top of `base`, which is what its set's name stands for."""
         self.hparams = base.with_changes(self._recipe.changes)
         name = self._recipe.set_name or record.hparams_set
-        self.record = dataclasses.replace(record, hparams_set=name, set_values=base.values())
+        # They cover the settings of a model that --model put in, so that no later default does.
+        values = base.replace(model=self.hparams.model).values() | base.values()
+        self.record = dataclasses.replace(record, hparams_set=name, set_values=values)
 
     def accept(self, data: PreparedData) -> PreparedData:
         """Return the data with as much of its dev set as the run uses, or refuse it."""
@@ -80,12 +103,15 @@ class WarmStarted(Fresh):
         if self._options.vocab_size:
             raise UserError("--warm_start_from keeps that run's vocabulary. Drop --vocab_size.")
         self.vocabulary = parent.vocabulary
+        self.is_automatic = bool(self._recipe.set_name) and self._recipe.is_automatic
         record = Record(
             hparams_set=parent.record.hparams_set,
             parent=str(parent.path.resolve()),
             decode_defaults=parent.record.decode_defaults,
         )
         self._adopt(record, self._base(theirs))
+        if self._recipe.set_name is None:  # The name is only inherited, and stands for nothing.
+            self.record = dataclasses.replace(self.record, set_values={})
         ours = self.hparams.replace(model=theirs.model)
         if differences := theirs.differences(ours, architecture=True):
             raise UserError(
@@ -99,17 +125,23 @@ class WarmStarted(Fresh):
         if self._recipe.set_name is None:
             declared = theirs.declared().items()
             return theirs.replace(**{name: d.default for name, d in declared if not d.inherited})
-        # A set of the parent's own family takes the parent's shape, which its command or a later
-        # release of that set may have changed.
-        base, family = self._recipe.set_values(), self._parent.record.hparams_set
-        if family in registry.hparams_sets.names():
-            relative = registry.hparams_sets[family]().replace(model=base.model)
-            if not base.differences(relative, architecture=True):
-                shape = theirs.architecture().items()
-                return base.replace(
-                    **{k: v for k, v in shape if k in base.declared()} | {"model": base.model}
-                )
-        return base
+        base = self._recipe.set_values(self._budget)
+        if not (self.is_automatic or self._is_of_parents_family(base)):
+            return base
+        # The parent's command, or a later release of its set, may have changed the shape.
+        shape = {k: v for k, v in theirs.architecture().items() if k in base.declared()}
+        return base.replace(**shape | {"model": base.model})
+
+    def _is_of_parents_family(self, base: HParams) -> bool:
+        family = self._parent.record.hparams_set
+        if family not in registry.hparams_sets.names():
+            return False
+        relative = registry.hparams_sets[family]().replace(model=base.model)
+        return not base.differences(relative, architecture=True)
+
+    def search_settings(self, data: PreparedData) -> dict[str, Any]:
+        """Return the parent's search settings."""
+        return self.record.decode_defaults
 
     def restore(self, model: TranslationModel, optimizer: Optimizer) -> Progress:
         """Copy the weights that both models have."""
@@ -117,6 +149,7 @@ class WarmStarted(Fresh):
         weights = model.named_weights()
         for name in weights.keys() & arrays.keys():
             weights[name].assign(arrays[name])
+        optimizer.start_averages()
         log.info("Starting from %s of %s.", checkpoint, self._parent.path)
         training_only = registry.models[self._parent.hparams.model].training_only
         translated_with = {name for name in arrays if name.split("/")[0] not in training_only}
@@ -135,17 +168,20 @@ class Resumed(Fresh):
 
     def _resolve(self) -> None:
         run, record, name = self._run, self._run.record, self._recipe.set_name
+        self.is_automatic = False
         if not record.data:
             raise UserError(f"{run.path} holds an imported model. {self._start_anew}")
         if not run.checkpoints.folders():
             raise self._nothing_to_resume()
+        stored, changes = run.hparams, self._recipe.changes
         if name is None:
-            self.record, self.hparams = record, run.hparams.with_changes(self._recipe.changes)
-        elif name == record.hparams_set:  # A later release may have changed the set's values.
-            self._adopt(record, read_hparams(record.set_values))
+            self.record, self.hparams = record, stored.with_changes(changes)
+        elif name == record.hparams_set and record.set_values:  # The set may have changed since.
+            base = read_hparams(record.set_values, changes.get("model"))
+            self.record, self.hparams = record, base.with_changes(changes)
         else:
             self._adopt(record, self._recipe.set_values())
-        if differences := run.hparams.differences(self.hparams, architecture=True):
+        if differences := stored.differences(self.hparams, architecture=True):
             raise UserError(
                 f"{run.path} holds another architecture: {'; '.join(differences)}. "
                 "Repeat the command that began it, or choose a new --output_dir."
@@ -153,7 +189,11 @@ class Resumed(Fresh):
         if (parent := self._options.warm_start_from) and not _may_be(parent, record.parent):
             raise UserError(f"{run.path} did not start from {parent}. Choose a new --output_dir.")
         self.vocabulary = self._options.vocab_size or run.vocabulary
-        self.changes = run.hparams.differences(self.hparams, architecture=False)
+        self.changes = stored.differences(self.hparams, architecture=False)
+
+    def search_settings(self, data: PreparedData) -> dict[str, Any]:
+        """Return the run's own search settings."""
+        return self.record.decode_defaults
 
     def accept(self, data: PreparedData) -> PreparedData:
         """Refuse any data but the run's own."""
@@ -183,8 +223,8 @@ class Resumed(Fresh):
         for folder in reversed(self._run.checkpoints.folders()):
             try:
                 checkpoint = Checkpoint.open(folder)
-                optimizer.set_state(checkpoint.optimizer())
                 set_weights(model, checkpoint.weights())
+                optimizer.set_state(checkpoint.optimizer())
             except UnreadableCheckpoint as error:
                 log.warning("%s Falling back to the one before.", error)
                 continue

@@ -29,7 +29,10 @@ class Summaries:
 
     def hparams(self, hparams: HParams) -> None:
         """Show the hyperparameters as text and in the HParams tab."""
-        values = hparams.values()
+        values = {
+            name: value if isinstance(value, int | float) else str(value)
+            for name, value in hparams.values().items()
+        }
         with self._train.as_default(step=0):
             hparams_plugin.hparams(values)
             tf.summary.text("hparams", _verbatim(f"{k} = {v}" for k, v in values.items()))

@@ -19,9 +19,10 @@ from t2t_sbd.runtime import LANES
 from t2t_sbd.tokens import PAD
 from t2t_sbd.training import micro_batches
 from t2t_sbd.training.memory import cpu_micro_batch_tokens
+from t2t_sbd.training.muon import Muon
 from t2t_sbd.training.optimizer import Optimizer
 from t2t_sbd.training.replicas import Replicas
-from t2t_sbd.training.rules import Adam
+from t2t_sbd.training.rules import Adam, UpdateRule
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,9 @@ class Updater:
         with self._strategy.scope():
             self.optimizer = Optimizer(
                 self._variables,
-                Adam(hparams),
+                _update_rule(model, self.dtype),
+                weight_decay=hparams.weight_decay,
+                average=hparams.weight_average,
                 clip_norm=hparams.clip_grad_norm,
                 scales_loss=self.dtype == "float16",
             )
@@ -107,7 +110,8 @@ class Updater:
                 if self.micro_batch_tokens < 16 or self.replicas.workers > 1:
                     raise UserError(
                         f"Update {key[1]} ran out of memory at {self.micro_batch_tokens} tokens a "
-                        "micro-batch. Lower the hparam tokens_per_pass, or choose a smaller model."
+                        "micro-batch. Go on with this run's --output_dir and a lower "
+                        "tokens_per_pass in --hparams, or choose a smaller model."
                     ) from None
                 self.limit_micro_batches(self.micro_batch_tokens // 2)
 
@@ -199,6 +203,15 @@ class Updater:
             norm = self.optimizer.apply(dict(zip(gradients, summed, strict=True)), rates)
         results = {name: self._strategy.reduce("SUM", value, None) for name, value in terms.items()}
         return results | {"gradient_norm": norm}
+
+
+def _update_rule(model: TranslationModel, dtype: str) -> UpdateRule:
+    hparams = model.hparams
+    if hparams.optimizer == "adam":
+        return Adam(hparams)
+    # float16 is too narrow for the products of small numbers that Muon makes.
+    wide = "float32" if dtype == "float16" else dtype
+    return Muon(model.projections(), hparams.optimizer_muon_momentum, wide, Adam(hparams))
 
 
 def _seed(*keys: int) -> np.ndarray:

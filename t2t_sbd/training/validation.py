@@ -31,12 +31,12 @@ class DevScores(NamedTuple):
 class Validator:
     """Scores a model on a run's dev set."""
 
-    def __init__(self, model: TranslationModel, run: RunFolder) -> None:
+    def __init__(self, model: TranslationModel, run: RunFolder, **search: Any) -> None:
         self.pairs = run.dev
         self._model = model
         self._run = run
         self._bleu = make_bleu(**run.record.bleu)
-        self._translator = Translator(model, run.vocabulary, DecodeOptions.for_run(run))
+        self._translator = Translator(model, run.vocabulary, DecodeOptions.for_run(run, **search))
         lengths = run.vocabulary.pair_lengths(self.pairs)
         # Every pair counts in BLEU. The loss leaves out those too long to hold in memory.
         self._scorable = [
@@ -45,12 +45,17 @@ class Validator:
 
     def __call__(self) -> DevScores:
         """Score the model's weights as they are now."""
-        sources = [s if len(s.encode()) <= MAX_LINE_BYTES else "" for s, _ in self.pairs]
-        translations = self._translator.translate(sources)
-        bleu = self._bleu.corpus_score(translations, [[target for _, target in self.pairs]])
+        bleu, translations = self.bleu()
         scores = self._translator.score(*([p[side] for p in self._scorable] for side in (0, 1)))
         loss = -sum(s.log_prob for s in scores) / max(1, sum(s.tokens for s in scores))
-        return DevScores(loss, bleu.score, translations)
+        return DevScores(loss, bleu, translations)
+
+    def bleu(self) -> tuple[float, list[str]]:
+        """Return the dev BLEU, and the translations that have it."""
+        sources = [s if len(s.encode()) <= MAX_LINE_BYTES else "" for s, _ in self.pairs]
+        translations = self._translator.translate(sources)
+        references = [target for _, target in self.pairs]
+        return self._bleu.corpus_score(translations, [references]).score, translations
 
     def average(self, members: Sequence[Checkpoint]) -> Checkpoint:
         """Save the members' average with its dev scores, and leave the model as it was."""

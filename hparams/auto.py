@@ -1,0 +1,94 @@
+"""The sets that choose their own values from the corpus, the devices and the time allowed."""
+
+import dataclasses
+import math
+
+from t2t_sbd.budget import Budget
+from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.registry import hparams_sets, register_hparams
+
+_SHAPES = [  # width, feed-forward width, heads, encoder layers, decoder layers
+    (128, 256, 4, 2, 2),
+    (128, 384, 4, 3, 2),
+    (192, 384, 4, 3, 3),
+    (256, 512, 4, 4, 3),
+    (384, 1024, 8, 6, 3),
+    (512, 2048, 8, 6, 6),
+    (1024, 4096, 16, 6, 6),
+]
+_WEIGHTS_PER_CORPUS_TOKEN = 3  # A larger model has too little to learn from,
+_TRAINED_TOKENS_PER_WEIGHT = 6  # and one that sees fewer tokens has too little time.
+_EPOCHS = 40
+_LEAST_UPDATES = 500
+_HOURS_ON_A_CPU, _HOURS_ON_GPUS = 3, 72
+_SBD_COST = 1.65
+
+
+@register_hparams
+def transformer_auto(budget: Budget = Budget()) -> HParams:
+    """The default: the largest model that the corpus and the time can train well."""
+    sizes = [_sized(*shape) for shape in _SHAPES]
+    affordable = [
+        size
+        for size in sizes
+        if size.layer_weights <= _WEIGHTS_PER_CORPUS_TOKEN * budget.corpus_tokens
+        and size.layer_weights * _TRAINED_TOKENS_PER_WEIGHT <= _tokens(size, budget)
+    ]
+    size = max(affordable, key=lambda size: size.layer_weights, default=sizes[0])
+    tokens = _tokens(size, budget)
+    batch, epochs = _batch(tokens), tokens / budget.corpus_tokens
+    updates = min(budget.updates, tokens / batch)
+    length = {"batch_size": max(256, batch // budget.replicas), "max_epochs": math.ceil(epochs)}
+    if size.hidden_size >= 512:
+        return _published(size).replace(**length)
+    # Dropout begins where the corpus repeats, and matters as far as the model could memorise it.
+    capacity = min(1.0, size.layer_weights / budget.corpus_tokens) ** 0.5
+    dropout = round(min(0.3, max(0.0, 0.1 * math.log2(epochs / 5)) * capacity), 2)
+    warmup = int(min(500, max(10, updates / 15)))
+    peak = 0.02 * min(1.0, (800 / updates) ** 0.3) * (128 / size.hidden_size) ** 0.5
+    return size.replace(
+        **length,
+        layer_prepostprocess_dropout=dropout,
+        learning_rate_warmup_steps=warmup,
+        learning_rate_constant=round(peak * (warmup * size.hidden_size) ** 0.5, 2),
+        checkpoint_steps=1000 if updates > 5000 else 500,
+        max_updates=HParams.max_updates,
+    )
+
+
+@register_hparams
+def transformer_auto_sbd(budget: Budget = Budget()) -> HParams:
+    """`transformer_auto` with the backward teacher, and sized for what that costs."""
+    slower = dataclasses.replace(budget, flops=budget.flops / _SBD_COST)
+    return transformer_auto(slower).replace(model="transformer_sbd")
+
+
+def _sized(width: int, inner: int, heads: int, encoder: int, decoder: int) -> HParams:
+    return hparams_sets["transformer_cpu"]().replace(
+        hidden_size=width,
+        filter_size=inner,
+        num_heads=heads,
+        num_hidden_layers=encoder,
+        num_decoder_layers=0 if decoder == encoder else decoder,
+    )
+
+
+def _tokens(size: HParams, budget: Budget) -> float:
+    """Return how many tokens a model of this size will train on."""
+    seconds, tokens = budget.seconds, budget.updates * _batch(_EPOCHS * budget.corpus_tokens)
+    if seconds == tokens == math.inf:
+        seconds = 3600 * (_HOURS_ON_GPUS if budget.on_gpu else _HOURS_ON_A_CPU)
+        tokens = _EPOCHS * budget.corpus_tokens
+    return min(tokens, seconds * budget.tokens_per_second(size))
+
+
+def _batch(tokens: float) -> int:
+    """Return the tokens of an update: the root of the run's, but enough updates to learn from."""
+    wanted = min(max(2048, 0.7 * tokens**0.5), tokens / _LEAST_UPDATES)
+    return 2 ** min(15, max(8, round(math.log2(wanted))))
+
+
+def _published(size: HParams) -> HParams:
+    """Return the recipe of the large models, for which Muon's gain is not established."""
+    name = "transformer_base_sbd" if size.hidden_size == 512 else "transformer_big_sbd"
+    return hparams_sets[name]().replace(model="transformer", fit_search=True)

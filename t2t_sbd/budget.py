@@ -1,0 +1,27 @@
+"""What a run has to work with, from which a set such as `transformer_auto` chooses its values."""
+
+import dataclasses
+import math
+
+from t2t_sbd.hyperparameters import HParams
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget:
+    """A set gets one if its function takes an argument. The default is a laptop's small corpus."""
+
+    corpus_tokens: int = 500_000
+    """The pieces of one epoch, counting the longer side of each pair."""
+    vocab_size: int = 4000
+    flops: float = 1e11
+    """A rough figure of what all devices together compute a second, in training."""
+    replicas: int = 1
+    on_gpu: bool = False
+    seconds: float = math.inf
+    updates: float = math.inf
+    """With `seconds`, the limits that the user gave."""
+
+    def tokens_per_second(self, hparams: HParams) -> float:
+        """Estimate the training speed. A weight costs a token six operations, forward and back."""
+        weights = hparams.layer_weights + self.vocab_size * hparams.hidden_size
+        return self.flops / (6 * weights)

@@ -1,0 +1,59 @@
+"""Fitting a run's search settings to its data, under the hyperparameter `fit_search`."""
+
+import dataclasses
+import functools
+import itertools
+import logging
+import math
+from typing import Any
+
+import numpy as np
+
+from t2t_sbd.data.batching import BatchStream, Buckets, Position
+from t2t_sbd.data.prepared import PreparedData
+from t2t_sbd.models.base import TranslationModel
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.runs.loading import set_weights
+from t2t_sbd.training.validation import Validator
+
+log = logging.getLogger(__name__)
+
+_SAMPLED_BATCHES = 500
+_LEAST_EXTRA_LENGTH = 10
+_FIRST_ALPHA, _ALPHA_STEP = 1.0, 0.4
+_ALPHA_RANGE = (0.2, 2.2)
+_WORTHWHILE_BLEU = 0.1  # A smaller gain is more likely the dev set's chance than the penalty's.
+
+
+def first_search_settings(data: PreparedData) -> dict[str, Any]:
+    """Return a length limit that 999 in 1,000 training pairs keep, and an `alpha` to start with.
+
+    The ratio is judged on the longer half of the sources, since short ones vary in every way.
+    """
+    stream = BatchStream(data, Buckets(2048, len(data.length_counts)), seed=0)
+    count = min(stream.batches_per_epoch, _SAMPLED_BATCHES)
+    batches = [batch for batch, _ in itertools.islice(stream.read(Position(0, 0)), count)]
+    source = np.concatenate([np.count_nonzero(batch.source, axis=1) for batch in batches])
+    target = np.concatenate([np.count_nonzero(batch.target, axis=1) for batch in batches])
+    ratio = math.ceil(10 * np.quantile((target / source)[source >= np.median(source)], 0.99)) / 10
+    extra = max(_LEAST_EXTRA_LENGTH, math.ceil(np.quantile(target - ratio * source, 0.999)))
+    return {"length_ratio": min(ratio, 32.0), "extra_length": extra, "alpha": _FIRST_ALPHA}
+
+
+def choose_length_penalty(run: RunFolder, model: TranslationModel, update: int) -> None:
+    """Store the `alpha` that suits the run's best checkpoint on dev, which it loads into `model`.
+
+    It climbs from the stored value for as long as BLEU rises.
+    """
+    set_weights(model, run.choose()[1])
+    bleu = functools.cache(lambda alpha: Validator(model, run, alpha=alpha).bleu()[0])
+    record = run.record
+    alpha = record.decode_defaults["alpha"]
+    for step in (_ALPHA_STEP, -_ALPHA_STEP):
+        while _ALPHA_RANGE[0] <= (other := round(alpha + step, 2)) <= _ALPHA_RANGE[1]:
+            if bleu(other) < bleu(alpha) + _WORTHWHILE_BLEU:
+                break
+            alpha = other
+    log.info("Search will use alpha=%g, for a dev BLEU of %.2f.", alpha, bleu(alpha))
+    settings = record.decode_defaults | {"alpha": alpha}
+    run.write_record(dataclasses.replace(record, decode_defaults=settings, search_fitted_at=update))

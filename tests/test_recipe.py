@@ -1,0 +1,119 @@
+"""Our own recipe: rotary positions, transformer_auto, the end of a run, and its search settings."""
+
+import dataclasses
+import json
+import math
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tiny import GENERATED, ROOT, events, write_corpus
+
+import t2t_sbd
+from t2t_sbd import registry
+from t2t_sbd.budget import Budget
+from t2t_sbd.hyperparameters import HParams
+from t2t_sbd.layers.context import INFERENCE
+from t2t_sbd.layers.rotary import Rotation
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.runs.format import Progress
+from t2t_sbd.training import search_fitting
+from t2t_sbd.training.options import TrainOptions
+from t2t_sbd.training.plan import Plan
+from t2t_sbd.training.schedules import learning_rate
+
+PAIRS = GENERATED.train_pairs(None)[:400]
+AUTO = registry.hparams_sets["transformer_auto"]
+WMT = Budget(corpus_tokens=140_000_000, vocab_size=32_000, flops=8e14, replicas=8, on_gpu=True)
+
+
+def test_rotation_is_multiplication_by_a_complex_phase():
+    x = np.random.default_rng(0).normal(size=(2 * 5, 3, 2, 2, 4))  # parts, heads, halves, pairs
+    positions = np.array([[0, 1, 2, 3, 4], [2, 1, 0, 3, 4]])
+    phases = np.exp(1j * positions.reshape(-1, 1, 1, 1) * 100 ** -(np.arange(4) / 4))
+    turned = (x[:, :2, :, 0] + 1j * x[:, :2, :, 1]) * phases
+    expected = np.concatenate([np.stack([turned.real, turned.imag], axis=3), x[:, 2:]], axis=1)
+    flat = tf.constant(x.reshape(10, -1), tf.float32)
+    found = Rotation.at(tf.constant(positions), 2, 8, INFERENCE)(flat)
+    np.testing.assert_allclose(found, expected.reshape(10, -1), atol=1e-5)
+    np.testing.assert_allclose(
+        Rotation.at(tf.constant(3), 2, 8, INFERENCE)(flat)[3], found[3], 1e-6
+    )
+
+
+def test_more_time_or_text_never_gives_a_smaller_model_and_every_choice_is_sound():
+    tokens, minutes = np.geomspace(100, 1e9, 15), [0.001, 1, 10, 100, 1e3, 1e5]
+    chosen = [[AUTO(Budget(int(n), seconds=60 * m)) for m in minutes] for n in tokens]
+    sizes = np.array([[hparams.layer_weights for hparams in row] for row in chosen])
+    assert (np.diff(sizes, axis=0) >= 0).all() and (np.diff(sizes, axis=1) >= 0).all()
+    assert len(np.unique(sizes)) > 4
+    for hparams in np.ravel(chosen):
+        assert 1e-4 < learning_rate(hparams, hparams.learning_rate_warmup_steps + 1) < 0.04
+    dropouts = [row[3].layer_prepostprocess_dropout for row in chosen]
+    assert dropouts[0] == 0.3 and dropouts[-1] == 0  # from a corpus of many epochs to one of none
+
+
+def test_a_large_corpus_on_gpus_gets_the_published_recipe():
+    big, chosen = registry.hparams_sets["transformer_big_sbd"](), AUTO(WMT)
+    changed = {phrase.split()[0] for phrase in big.differences(chosen, architecture=False)}
+    assert changed == {"batch_size", "max_epochs", "fit_search"} and chosen.hidden_size == 1024
+    assert AUTO(dataclasses.replace(WMT, seconds=600)).hidden_size < 1024
+
+
+def test_with_no_settings_a_run_chooses_ends_by_itself_and_can_go_on(command):
+    flags = write_corpus(PAIRS) | {"output_dir": "run", "hparams": "hidden_size=32,filter_size=64"}
+    said = command("trainer", **flags, log_step_count_steps=1, check=True).err
+    assert "transformer_auto chose 2+2 layers of width 32" in said and "minutes" in said
+    run = RunFolder("run")
+    first, rates = run.checkpoints.ranked()[0].info, dict(events("run")["learning_rate"])
+    assert first.dev_bleu > 30 and rates[first.update] < max(rates.values()) / 50
+    assert "finished" in command("trainer", **flags, check=True).err
+
+    hparams = run.hparams
+    command("trainer", **flags, train_steps=2 * first.update, check=True)
+    assert run.hparams == hparams and run.checkpoints.ranked()[0].info.dev_loss < first.dev_loss
+
+    search = t2t_sbd.Run("run").translator().options
+    source, target = (
+        np.array([len(i) + 1 for i in run.vocabulary.encode(s)]) for s in zip(*PAIRS, strict=True)
+    )
+    limits = np.ceil(search.length_ratio * source) + search.extra_length
+    assert (target <= limits).all() and (limits < 3 * target + 10).all()
+
+
+def test_the_documented_fine_tuning_rate_is_still_a_gentle_one():
+    for name in ("transformer_cpu", "transformer_cpu_long", "transformer_auto"):
+        hparams = registry.hparams_sets[name]()
+        peak = hparams.learning_rate_warmup_steps + 1
+        tuned = learning_rate(hparams.replace(learning_rate_constant=0.2), peak)
+        assert 0.05 < tuned / learning_rate(hparams, peak) < 0.3
+
+
+@pytest.mark.parametrize(
+    ("scores", "expected"),
+    [
+        ({0.6: 29, 1.0: 30, 1.4: 31, 1.8: 31.05}, 1.4),
+        ({0.2: 30, 0.6: 31, 1.0: 30, 1.4: 20}, 0.6),
+        ({0.6: 30.05, 1.0: 30, 1.4: 30.05}, 1.0),
+    ],
+)
+def test_the_length_penalty_climbs_on_dev_while_that_pays(scores, expected, monkeypatch):
+    class Scripted:
+        def __init__(self, model, run, alpha):
+            self.bleu = lambda: (scores[alpha], [])
+
+    monkeypatch.setattr(search_fitting, "Validator", Scripted)
+    run = t2t_sbd.train(hparams="hidden_size=16,filter_size=16", corpus=PAIRS[:30], train_steps=1)
+    assert run.translator().options.alpha == expected
+
+
+@pytest.mark.parametrize(("given", "end"), [(None, math.inf), (500, 4250)])
+def test_default_patience_outlasts_a_lucky_dev_bleu(given, end):
+    """On the recorded curve of Transformer-Tiny, whose dev loss went on falling."""
+    records = json.loads((ROOT / "benchmarks/quality/records.json").read_bytes())
+    options = TrainOptions(local_eval_frequency=50, eval_early_stopping_steps=given)
+    plan, progress, ends = Plan.make(HParams(), options, 50), Progress(seed=0), []
+    for progress.update, bleu, loss in records["anchor-transformer-tiny-seed-1"]["curve"]:
+        progress.note_scores(bleu, loss)
+        ends += [progress.update] * bool(plan.end(progress, progress.update))
+    assert min(ends, default=math.inf) == end
