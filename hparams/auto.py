@@ -91,4 +91,4 @@ def _batch(tokens: float) -> int:
 def _published(size: HParams) -> HParams:
     """Return the recipe of the large models, for which Muon's gain is not established."""
     name = "transformer_base_sbd" if size.hidden_size == 512 else "transformer_big_sbd"
-    return hparams_sets[name]().replace(model="transformer", fit_search=True)
+    return hparams_sets[name]().replace(model="transformer", fit_search=True, copy_examples=0.01)

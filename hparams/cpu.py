@@ -16,6 +16,7 @@ def transformer_cpu() -> HParams:
         layer_prepostprocess_dropout=0.1,
         attention_dropout=0.0,
         relu_dropout=0.0,
+        copy_examples=0.05,
         batch_size=2048,
         optimizer="muon",
         learning_rate_schedule="constant*linear_warmup*linear_decay*rsqrt_warmup*rsqrt_hidden_size",

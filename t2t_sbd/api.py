@@ -1,5 +1,6 @@
 """What the commands do, as Python functions. A keyword is the flag of the same name."""
 
+import copy
 import logging
 import os
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from t2t_sbd.data.options import DEFAULT_DATA_DIR, PrepareOptions
 from t2t_sbd.data.store import DataStore, Origin
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.decoding.processing import GlossaryLike, Processing
 from t2t_sbd.decoding.translator import Translator
 from t2t_sbd.errors import UserError
 from t2t_sbd.export.options import ExportOptions
@@ -21,9 +23,10 @@ from t2t_sbd.models.base import TranslationModel, build_model
 from t2t_sbd.paths import local_path, require_utf8
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.loading import load_model
-from t2t_sbd.runtime import muted, plain_errors
+from t2t_sbd.runtime import plain_errors
 from t2t_sbd.settings import split_items
 from t2t_sbd.t2t.conversion import import_run
+from t2t_sbd.text.pipeline import Pipeline
 from t2t_sbd.training.driver import run_job
 from t2t_sbd.training.job import Job
 from t2t_sbd.training.options import TrainOptions
@@ -73,7 +76,7 @@ class Run:
 
         The model stays loaded until the options or the run's checkpoints change.
         """
-        key = (self._folder.checkpoints.ranked(), options)
+        key = (self._folder.checkpoints.ranked(), {k: _identity(v) for k, v in options.items()})
         if self._translator is None or self._translator[0] != key:
             self._translator = key, self.translator(**options)
         return self._translator[1].translate(texts)
@@ -83,12 +86,13 @@ class Run:
         self,
         export_dir: str | Path | None = None,
         checkpoint_path: str | Path | None = None,
+        glossary: GlossaryLike = None,
         **keywords: Any,
     ) -> Path:
         """Write a SavedModel or a CTranslate2 model, and return its folder.
 
         The keywords are the exporter's `format`, `signature` and `quantization`, and the keys of
-        --decode_hparams.
+        --decode_hparams. `glossary` is as for `Translator.load`.
         """
         own = {name: keywords.pop(name) for name in ExportOptions.declared() if name in keywords}
         options = ExportOptions.of(export_dir=export_dir, **own)
@@ -98,8 +102,14 @@ class Run:
         require_utf8(folder)
         if self._folder.owns(folder):
             raise UserError(f"{folder} is part of the run. Choose another --export_dir.")
+        if glossary and not (is_saved_model and options.signature == "text"):
+            raise UserError("Only a SavedModel that takes text holds a glossary. Drop it.")
         if is_saved_model:
-            return self._export_saved_model(folder, checkpoint_path, options.signature, search)
+            processing = Processing.of([self._folder], glossary)
+            model, signature = self.model(checkpoint_path), options.signature
+            return _export_saved_model(
+                model, self.vocabulary, search, processing, signature, folder
+            )
         if keywords:
             raise UserError("CTranslate2 takes search settings when it translates. Drop them here.")
         from t2t_sbd.export.ctranslate2 import export_ctranslate2
@@ -125,21 +135,35 @@ class Run:
         log.info("Saved %s.", average)
         return average.folder
 
-    def _export_saved_model(
-        self,
-        folder: Path,
-        checkpoint_path: str | Path | None,
-        signature: str,
-        search: DecodeOptions,
-    ) -> Path:
-        from t2t_sbd.export.saved_model import export_saved_model
-        from t2t_sbd.export.servables import OriginalServable, TextServable
+    def pipeline(self, glossary: GlossaryLike = None) -> Pipeline:
+        """Return the run's text processing, whose `translate` wraps any engine, such as CTranslate2."""
+        options = DecodeOptions.for_run(self._folder, process_text=True)
+        pipeline = Processing.of([self._folder], glossary).pipeline(self.vocabulary, options)
+        assert pipeline
+        return pipeline
 
-        kind = TextServable if signature == "text" else OriginalServable
-        model = self.model(checkpoint_path)
-        with muted():  # SentencePiece has a log of its own.
-            servable = kind(model, self.vocabulary, search)
-        return export_saved_model(servable, folder)
+
+def _identity(option: Any) -> Any:
+    """Return what changes when an option does, be it a dict that is edited or a file."""
+    if isinstance(option, str | os.PathLike) and Path(option).is_file():
+        return option, Path(option).stat().st_mtime_ns
+    return copy.copy(option)
+
+
+def _export_saved_model(
+    model: TranslationModel,
+    vocabulary: Vocabulary,
+    search: DecodeOptions,
+    processing: Processing,
+    signature: str,
+    folder: Path,
+) -> Path:
+    from t2t_sbd.export.saved_model import export_saved_model
+    from t2t_sbd.export.servables import OriginalServable, TextServable
+
+    if signature == "text":
+        return export_saved_model(TextServable(model, vocabulary, search, processing), folder)
+    return export_saved_model(OriginalServable(model, vocabulary, search), folder)
 
 
 @plain_errors()

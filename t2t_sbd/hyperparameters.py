@@ -73,6 +73,12 @@ class HParams(Settings):
     rdrop_weight: float = setting(
         0.0, "R-Drop's alpha: how hard two predictions under dropout are pulled together.", least=0
     )
+    copy_examples: float = setting(
+        0.0,
+        "Made-up pairs for each real one, which teach the model to copy placeholders and numbers.",
+        least=0,
+        below=1,
+    )
 
     batch_size: int = setting(4096, "Tokens a replica takes at once, padding included.", least=1)
     optimizer_multistep_accumulate_steps: int = setting(

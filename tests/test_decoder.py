@@ -13,7 +13,7 @@ from tiny import GENERATED, ROOT, write_text
 from t2t_sbd import Translator, UserError
 from t2t_sbd.cli.line_reader import read_chunks
 from t2t_sbd.data.bpe import learn_bpe
-from t2t_sbd.text.sentences import split_to_fit, tidy
+from t2t_sbd.text.checks import split_to_fit, tidy
 
 SOURCES = [source for source, _ in GENERATED.test_pairs(None)][:40]
 

@@ -27,7 +27,8 @@ VOCAB = 23
 IDS = tf.TensorSpec([None, None], tf.int32)
 TINY_RUN = (
     "num_hidden_layers=1,hidden_size=48,filter_size=96,batch_size=512,precision=float32,"
-    "layer_prepostprocess_dropout=0.05,learning_rate_warmup_steps=100,fit_search=False"
+    "layer_prepostprocess_dropout=0.05,learning_rate_warmup_steps=100,fit_search=False,"
+    "copy_examples=0"
 )
 NO_DROPOUT = {"layer_prepostprocess_dropout": 0.0, "attention_dropout": 0.0, "relu_dropout": 0.0}
 GENERATED = registry.problems["translate_ende_generated"]()

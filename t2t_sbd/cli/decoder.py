@@ -4,6 +4,7 @@ echo "A dog runs." | t2t-sbd-decoder --output_dir=RUN
 """
 
 import dataclasses
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, ClassVar
@@ -16,6 +17,7 @@ from t2t_sbd.data.lines import aligned, read_lines
 from t2t_sbd.data.pair_files import read_tsv
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.errors import UserError
+from t2t_sbd.export.options import GLOSSARY_HELP
 from t2t_sbd.logs import log
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.settings import setting
@@ -38,6 +40,10 @@ class Flags(RunOptions):
     prefix_file: Path | None = setting(None, "For each input line, how its translation must begin.")
     ensemble: tuple[Path, ...] = setting((), "Another run to average in; repeat it for more.")
     rerank_with: Path | None = setting(None, "A run with a right-to-left decoder, even this one.")
+    glossary: Path | None = setting(None, GLOSSARY_HELP)
+    output_format: str = setting(
+        "text", "jsonl adds scores and word alignments.", choices=("text", "jsonl")
+    )
 
 
 def _run(flags: Flags) -> int:
@@ -46,10 +52,15 @@ def _run(flags: Flags) -> int:
         raise UserError("Name a run with --output_dir, or an export with --saved_model.")
     others = [*flags.ensemble, *filter(None, [flags.rerank_with])]
     extras = (changes, others, flags.checkpoint_path, flags.score_file, flags.prefix_file)
-    if flags.saved_model and any(extras):
+    as_json = flags.output_format == "jsonl"
+    if flags.saved_model and any([*extras, flags.glossary, as_json]):
         raise UserError("An export only translates, with the settings that the exporter fixed.")
-    if flags.score_file and (flags.decode_from_file or flags.prefix_file):
-        raise UserError("--score_file holds both sides. Drop the other input.")
+    if flags.score_file and any(
+        [flags.decode_from_file, flags.prefix_file, flags.glossary, as_json]
+    ):
+        raise UserError(
+            "--score_file holds both sides, and gives only scores. Drop the other flags."
+        )
     runs = [RunFolder(flags.output_dir)] if flags.output_dir else []
     start()
     for run in runs:
@@ -57,7 +68,9 @@ def _run(flags: Flags) -> int:
     options = DecodeOptions.for_run(runs[0], **changes) if runs else DecodeOptions()
     source = flags.score_file or flags.decode_from_file
     runs += [RunFolder(path) for path in others]
-    streams.check_output(flags.decode_to_file, [source, flags.prefix_file or source], runs)
+    streams.check_output(
+        flags.decode_to_file, [source, *filter(None, [flags.prefix_file, flags.glossary])], runs
+    )
     if flags.score_file:
         pairs = list(read_tsv(flags.score_file))
         with streams.writing(flags.decode_to_file) as writer:
@@ -65,7 +78,8 @@ def _run(flags: Flags) -> int:
     chunks = streams.reading(source)
     prefixes = list(read_lines(flags.prefix_file)) if flags.prefix_file else None
     with streams.writing(flags.decode_to_file) as writer:
-        return _translate(_load(flags, changes), options, _with_prefixes(chunks, prefixes), writer)
+        work = _with_prefixes(chunks, prefixes)
+        return _translate(_load(flags, changes), options, work, as_json, writer)
 
 
 def _load(flags: Flags, changes: dict[str, Any]) -> Any:
@@ -76,7 +90,7 @@ def _load(flags: Flags, changes: dict[str, Any]) -> Any:
     from t2t_sbd.decoding.translator import Translator
 
     assert flags.output_dir
-    partners: Any = {"ensemble": flags.ensemble, "rerank_with": flags.rerank_with}
+    partners: Any = {name: getattr(flags, name) for name in ("ensemble", "rerank_with", "glossary")}
     return Translator.load(flags.output_dir, flags.checkpoint_path, **partners, **changes)
 
 
@@ -90,18 +104,36 @@ def _with_prefixes(chunks: Iterator[list[Line]], prefixes: list[str] | None) -> 
     return iter([(lines, (starts + [""] * (len(lines) - len(starts)),))])
 
 
-def _translate(translator: Any, options: DecodeOptions, chunks: Any, writer: IO[bytes]) -> int:
+def _translate(
+    translator: Any, options: DecodeOptions, chunks: Any, as_json: bool, writer: IO[bytes]
+) -> int:
     status = 0
     for chunk, more in chunks:
-        found = translator.search([line.text or "" for line in chunk], *more)
+        found = translator.search([line.text or "" for line in chunk], *more, words=as_json)
         for line, beams in zip(chunk, found, strict=True):
-            if beams[0].parts > 1:
+            if beams[0].parts > 1 and not options.process_text:
                 log.warning("Line %d is long: translated in %d parts.", line.number, beams[0].parts)
             status |= streams.report_limits(line, beams[0].truncated)
             shown = _format(beams, options) if (line.text or "").strip() else ""
-            writer.write(f"{shown}\n".encode())
+            writer.write(f"{_json(beams, options) if as_json else shown}\n".encode())
         writer.flush()
     return status
+
+
+def _json(beams: Sequence[Any], options: DecodeOptions) -> str:
+    best, *others = (
+        {
+            "translation": beam.text,
+            "score": round(beam.score, 6),
+            "alignment": beam.alignment,
+            "word_scores": [float(f"{score:.4g}") for score in beam.word_scores],
+            "truncated": beam.truncated,
+        }
+        for beam in beams
+    )
+    return json.dumps(
+        best | ({"others": others} if options.return_beams else {}), ensure_ascii=False
+    )
 
 
 def _format(beams: Sequence[Any], options: DecodeOptions) -> str:

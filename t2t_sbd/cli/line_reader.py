@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from t2t_sbd.data.lines import decode_line, gzip_errors
-from t2t_sbd.text.sentences import MAX_LINE_BYTES
+from t2t_sbd.text.checks import MAX_LINE_BYTES
 
 _CHUNK_LINES = 2000  # sorted by length together
 _LULL_SECONDS = 0.05

@@ -15,7 +15,7 @@ from t2t_sbd.cli.line_reader import Line
 from t2t_sbd.export.client import connect
 from t2t_sbd.logs import log
 from t2t_sbd.settings import Options, setting
-from t2t_sbd.text.sentences import check_text
+from t2t_sbd.text.checks import check_text
 
 _LINES_A_REQUEST = 32
 _NOT_NEEDED = "Not needed, since the export holds its vocabulary."

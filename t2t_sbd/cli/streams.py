@@ -16,7 +16,7 @@ from t2t_sbd.data.sentence_files import is_marked_up, read_sentences
 from t2t_sbd.errors import UserError
 from t2t_sbd.logs import log
 from t2t_sbd.runs.folder import RunFolder
-from t2t_sbd.text.sentences import too_long
+from t2t_sbd.text.checks import too_long
 
 
 def reading(path: Path | None) -> Iterator[list[Line]]:

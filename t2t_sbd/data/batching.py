@@ -5,7 +5,9 @@ sorted by length and cut into batches, which are shuffled in turn. All of it fol
 so two numbers say where the stream stands, and resuming reads one block whatever the corpus's size.
 """
 
+import contextlib
 import dataclasses
+import itertools
 import math
 from collections.abc import Generator, Sequence
 from typing import NamedTuple
@@ -19,6 +21,10 @@ from t2t_sbd.errors import UserError
 
 _BLOCK_PAIRS = 100_000
 _MOST_TOKENS = 2**30  # Rows are counted in int32.
+
+
+IdPair = tuple[Sequence[int], Sequence[int]]
+"""A source and its target as ids, each with its EOS."""
 
 
 class Position(NamedTuple):
@@ -55,11 +61,22 @@ class Buckets:
 
 
 class BatchStream:
-    """The batches of prepared data, with the named `Batch.features`."""
+    """The batches of prepared data, with the named `Batch.features`.
+
+    Each block gains `extra_share` times its size in pairs drawn from `extra`, which have no features.
+    """
 
     def __init__(
-        self, data: PreparedData, buckets: Buckets, seed: int, features: Sequence[str] = ()
+        self,
+        data: PreparedData,
+        buckets: Buckets,
+        seed: int,
+        features: Sequence[str] = (),
+        extra: Sequence[IdPair] = (),
+        extra_share: float = 0.0,
     ) -> None:
+        self._extra = [_ragged([pair[side] for pair in extra]) for side in (0, 1)]
+        self._extra_share = extra_share if extra else 0.0
         longest = min(buckets.max_length, len(data.length_counts) - 1)
         self._data = data
         self._buckets = dataclasses.replace(buckets, max_length=longest)
@@ -78,7 +95,8 @@ class BatchStream:
     @property
     def batches_per_epoch(self) -> int:
         """About how many batches hold every pair once."""
-        return math.ceil((self._counts / self._buckets.rows()[: len(self._counts)]).sum())
+        batches = (self._counts / self._buckets.rows()[: len(self._counts)]).sum()
+        return math.ceil(batches * (1 + self._extra_share))
 
     def read(self, start: Position) -> Generator[tuple[Batch, Position], None, None]:
         """Yield each batch from `start` on, with the position after it."""
@@ -113,9 +131,21 @@ class BatchStream:
             wanted = {name: tf.io.RaggedFeature(tf.int64) for name in [*names, *self._features]}
             parsed = tf.io.parse_example(serialized, wanted)  # A missing feature is read as empty.
             pairs = Batch(parsed.pop(names[0]), parsed.pop(names[1]), parsed)
-            return block, pairs.map(lambda ids: tf.cast(ids, tf.int32))
+            pairs = pairs.map(lambda ids: tf.cast(ids, tf.int32))
+            return block, self._with_extra(block, pairs) if self._extra_share else pairs
 
         return records.batch(sum(self._data.length_counts)).map(parse)
+
+    def _with_extra(self, block: tf.Tensor, pairs: Batch) -> Batch:
+        count = tf.cast(self._extra_share * tf.cast(pairs.source.nrows(), tf.float32), tf.int32)
+        # The key is negative, so that it is that of no other shuffle.
+        rows = self._shuffled(tf.range(self._extra[0].nrows(tf.int32)), -1 - block, use=0)[:count]
+        source, target = (tf.gather(side, rows) for side in self._extra)
+        return Batch(
+            tf.concat([pairs.source, source], 0),
+            tf.concat([pairs.target, target], 0),
+            {name: tf.concat([ids, 0 * target], 0) for name, ids in pairs.features.items()},
+        )
 
     def _cut(self, block: tf.Tensor, pairs: Batch) -> tf.data.Dataset:
         """Return the row numbers of each of a block's batches."""
@@ -149,3 +179,19 @@ class BatchStream:
             fields.target.to_tensor(shape=[height, target]),
             {k: values.to_tensor(shape=[height, target]) for k, values in fields.features.items()},
         )
+
+
+def sample_pairs(data: PreparedData, most: int) -> list[IdPair]:
+    """Return up to `most` of the training pairs, drawn at random but the same on every call."""
+    stream = BatchStream(data, Buckets(2048, len(data.length_counts)), seed=0)
+    with contextlib.closing(stream.read(Position(0, 0))) as batches:
+        rows = (row for batch, _ in batches for row in zip(batch.source, batch.target, strict=True))
+        chosen = itertools.islice(rows, min(most, sum(data.length_counts)))
+        return [
+            (source[source > 0].tolist(), target[target > 0].tolist()) for source, target in chosen
+        ]
+
+
+def _ragged(sentences: Sequence[Sequence[int]]) -> tf.RaggedTensor:
+    ids = np.fromiter(itertools.chain.from_iterable(sentences), "int32")
+    return tf.RaggedTensor.from_row_lengths(ids, np.array([*map(len, sentences)], "int64"))

@@ -1,7 +1,7 @@
 """Our own vocabularies: SentencePiece BPE with byte fallback, so that no text is unknown."""
 
-import bisect
 import collections
+import functools
 import io
 import itertools
 import logging
@@ -17,6 +17,7 @@ from t2t_sbd.tokens import EOS, PAD
 
 log = logging.getLogger(__name__)
 
+_UNKNOWN = 2
 _RESERVED = 3 + 256  # PAD, EOS, the unknown piece that SentencePiece insists on, and the bytes
 _CHARACTER_COVERAGE = 0.9995  # rarer characters are spelt as bytes
 
@@ -25,6 +26,7 @@ class BpeVocabulary(Vocabulary):
     """Text is not normalised: it comes back as it went in, but for U+2581, which is a space."""
 
     FILE_NAME = "vocabulary.model"
+    UNWRITTEN = (PAD, _UNKNOWN)
 
     def __init__(self, content: bytes) -> None:
         super().__init__(content)
@@ -39,15 +41,12 @@ class BpeVocabulary(Vocabulary):
     def decode(self, sentences: Sequence[Sequence[int]]) -> list[str]:
         return [self._processor.decode([int(i) for i in ids]) for ids in sentences]
 
-    def piece_ends(self, text: str, ids: Sequence[int]) -> list[int]:
-        """Return how many of a text's characters are complete after each of its pieces."""
-        sizes = (
-            1 if self._processor.is_byte(i) else len(self.pieces[i].replace("▁", " ").encode())
-            for i in ids
-        )
-        spelt = list(itertools.accumulate(len(c.encode()) for c in text.replace("▁", " ")))
-        # The first piece begins with a space that is not in the text.
-        return [bisect.bisect_right(spelt, total - 1) for total in itertools.accumulate(sizes)]
+    @functools.cached_property
+    def byte_values(self) -> list[int]:
+        is_byte = self._processor.is_byte(list(range(self.size)))
+        return [
+            int(p[1:-1], 16) if byte else -1 for p, byte in zip(self.pieces, is_byte, strict=True)
+        ]
 
     def in_graph(self) -> Any:
         import tensorflow_text
@@ -81,7 +80,7 @@ def learn_bpe(sentences: Sequence[str], size: int | None, corpus_bytes: int) -> 
         remove_extra_whitespaces=False,
         pad_id=PAD,
         eos_id=EOS,
-        unk_id=2,
+        unk_id=_UNKNOWN,
         bos_id=-1,
         minloglevel=2,
     )

@@ -13,7 +13,7 @@ from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.data.problem import Pair
 from t2t_sbd.data.subwords import SubwordVocabulary
 from t2t_sbd.errors import UserError
-from t2t_sbd.text.sentences import tidy
+from t2t_sbd.text.checks import tidy
 from t2t_sbd.tokens import EOS
 
 

@@ -1,14 +1,16 @@
 """What every kind of vocabulary offers."""
 
 import abc
+import bisect
 import functools
 import hashlib
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 from t2t_sbd import atomic
-from t2t_sbd.errors import UserError
+from t2t_sbd.tokens import PAD
 
 SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 """All that str.strip removes."""
@@ -19,6 +21,8 @@ class Vocabulary(abc.ABC):
 
     FILE_NAME: ClassVar[str]
     """Its name in a run folder."""
+    UNWRITTEN: ClassVar[tuple[int, ...]] = (PAD,)
+    """The ids that no encoded text has."""
 
     pieces: list[str]
 
@@ -43,9 +47,26 @@ class Vocabulary(abc.ABC):
         sources, targets = (self.encode([pair[side] for pair in pairs]) for side in (0, 1))
         return [1 + max(len(s), len(t)) for s, t in zip(sources, targets, strict=True)]
 
+    @functools.cached_property
+    def byte_values(self) -> list[int]:
+        """For each id, the byte that it stands for; -1 if it is a piece of text."""
+        return [-1] * self.size
+
+    @functools.cached_property
+    def piece_sizes(self) -> list[int]:
+        """For each id, the bytes of text that it spells. Outside SentencePiece that is rough."""
+        pieces = zip(self.pieces, self.byte_values, strict=True)
+        sizes = [
+            1 if byte >= 0 else len(piece.replace("▁", " ").encode()) for piece, byte in pieces
+        ]
+        return [0, 0, *sizes[2:]]
+
     def piece_ends(self, text: str, ids: Sequence[int]) -> list[int]:
         """Return how many of a text's characters are complete after each of its pieces."""
-        raise UserError("Parses can only be aligned to a SentencePiece vocabulary's pieces.")
+        spelt = list(itertools.accumulate(len(c.encode()) for c in text.replace("▁", " ")))
+        totals = itertools.accumulate(self.piece_sizes[i] for i in ids)
+        # The first piece begins with a space that is not in the text.
+        return [bisect.bisect_right(spelt, total - 1) for total in totals]
 
     @abc.abstractmethod
     def in_graph(self) -> Any:

@@ -6,18 +6,22 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from t2t_sbd.data.batch import pad
+from t2t_sbd.data.problem import Pair
 from t2t_sbd.data.vocabulary import Vocabulary
+from t2t_sbd.decoding.alignment import alignment_weights
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.results import PairScore, Translation
 from t2t_sbd.decoding.scoring import token_log_probs
 from t2t_sbd.decoding.search import Search
+from t2t_sbd.decoding.words import Reading
 from t2t_sbd.errors import UserError
 from t2t_sbd.models.base import Searchable
 from t2t_sbd.runtime import LANES
-from t2t_sbd.text.sentences import tidy
+from t2t_sbd.text.checks import tidy
 from t2t_sbd.tokens import EOS
 
 MAX_SCORED_PIECES = 2048
@@ -32,16 +36,19 @@ class Engine:
         self.model = model
         self.vocabulary = vocabulary
         self.options = options
-        search = Search(model, options, vocabulary.blank)
+        search = Search.of(model, options, vocabulary)
         self._search = tf.function(search, input_signature=[_IDS], autograph=False)
         self._continue = tf.function(search, input_signature=[_IDS] * 2, autograph=False)
         self._log_probs = tf.function(
             functools.partial(token_log_probs, model), input_signature=[_IDS] * 2, autograph=False
         )
+        self._attention = tf.function(
+            functools.partial(alignment_weights, model), input_signature=[_IDS] * 2, autograph=False
+        )
 
     def search(self, texts: Sequence[str], prefixes: Sequence[str]) -> list[list[Translation]]:
         """Return each text's best translation or, under `return_beams`, all of them."""
-        sources = [[*ids, EOS] for ids in self.vocabulary.encode(texts)]
+        (sources,) = self._encode(texts)
         function, sides = self._search, [sources]
         if any(prefixes):
             function, sides = self._continue, [sources, self.vocabulary.encode(prefixes)]
@@ -63,22 +70,44 @@ class Engine:
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[PairScore]:
         """Return how likely the model finds each target."""
-        sides = (self.vocabulary.encode(texts) for texts in (sources, targets))
-        source, target = ([[*ids, EOS] for ids in side] for side in sides)
-        lengths = [max(len(s), len(t)) for s, t in zip(source, target, strict=True)]
-        if max(lengths, default=0) > MAX_SCORED_PIECES:
+        sides = self._encode(sources, targets)
+        longest = [max(map(len, pair)) for pair in zip(*sides, strict=True)]
+        if max(longest, default=0) > MAX_SCORED_PIECES:
             raise UserError(
-                f"Pair {lengths.index(max(lengths)) + 1} has {max(lengths)} pieces on a side; "
+                f"Pair {longest.index(max(longest)) + 1} has {max(longest)} pieces on a side; "
                 f"at most {MAX_SCORED_PIECES} can be scored."
             )
-        scores = {}
-        batches = list(_batches(lengths, rows=len(lengths), tokens=_SCORED_TOKENS))
-        for rows, log_probs in _in_lanes(self._log_probs, batches, source, target):
-            for row, value in zip(rows, log_probs.numpy().sum(axis=1), strict=True):
-                tokens = len(target[row])
-                score = float(value) / self.options.length_penalty(tokens)
-                scores[row] = PairScore(float(value), tokens, score)
-        return [scores[row] for row in range(len(lengths))]
+        totals = [float(row.sum()) for row in _by_pair(self._log_probs, *sides)]
+        return [
+            PairScore(total, len(ids), total / self.options.length_penalty(len(ids)))
+            for total, ids in zip(totals, sides[1], strict=True)
+        ]
+
+    def read(self, pairs: Sequence[Pair]) -> list[Reading]:
+        """Return the model's attention and log-probabilities on pairs that it wrote itself."""
+        sides = self._encode([pair[0] for pair in pairs], [pair[1] for pair in pairs])
+        found = [_by_pair(function, *sides) for function in (self._attention, self._log_probs)]
+        readings = []
+        for source, target, attention, log_probs in zip(*sides, *found, strict=True):
+            ours, theirs = (
+                [self.vocabulary.piece_sizes[i] for i in x[:-1]] for x in (source, target)
+            )
+            rows = slice(len(theirs))
+            readings.append(Reading(ours, theirs, attention[rows, : len(ours)], log_probs[rows]))
+        return readings
+
+    def _encode(self, *sides: Sequence[str]) -> list[list[list[int]]]:
+        return [[[*ids, EOS] for ids in self.vocabulary.encode(texts)] for texts in sides]
+
+
+def _by_pair(function: Any, *sides: Sequence[Sequence[int]]) -> list[np.ndarray]:
+    """Return each pair's row, with its padding, of what a function of source and target gives."""
+    lengths = [max(map(len, pair)) for pair in zip(*sides, strict=True)]
+    batches = list(_batches(lengths, rows=len(lengths), tokens=_SCORED_TOKENS))
+    found: dict[int, np.ndarray] = {}
+    for rows, values in _in_lanes(function, batches, *sides):
+        found |= dict(zip(rows, values.numpy(), strict=True))
+    return [found[row] for row in range(len(lengths))]
 
 
 def _batches(lengths: Sequence[int], rows: int, tokens: int) -> Iterator[list[int]]:

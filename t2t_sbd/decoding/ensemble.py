@@ -38,6 +38,10 @@ class Ensemble:
         """Return the log of the members' mean probabilities, [batch, length, vocab]."""
         return _log_mean([member.logits(source, target) for member in self._members])
 
+    def attention(self, source: tf.Tensor, target: tf.Tensor) -> tf.Tensor:
+        """Return the mean of the members' attention, [batch, target, source]."""
+        return tf.reduce_mean([member.attention(source, target) for member in self._members], 0)
+
 
 def _log_mean(logits: list[tf.Tensor]) -> tf.Tensor:
     log_probs = tf.stack([tf.nn.log_softmax(each) for each in logits])

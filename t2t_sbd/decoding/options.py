@@ -58,6 +58,12 @@ class DecodeOptions(Settings):
     batch_size: int = setting(
         32, "Sentences searched together; it changes no result.", least=1, below=2**20
     )
+    process_text: bool = setting(
+        True,
+        "Split, clean and protect the text, and keep search from loops; or send each line as it is.",
+        remembered=True,
+    )
+    mbr: bool = setting(False, "Choose the hypothesis that agrees best with the others, by chrF.")
     return_beams: bool = setting(False, "Give all `beam_size` hypotheses, best first.")
     write_beam_scores: bool = setting(False, "Write each hypothesis's score after it.")
 

@@ -1,5 +1,7 @@
 """From one step's logits to the few tokens worth considering."""
 
+from collections.abc import Callable
+
 import tensorflow as tf
 
 from t2t_sbd.decoding.options import DecodeOptions
@@ -8,20 +10,46 @@ from t2t_sbd.tokens import EOS, PAD
 IMPOSSIBLE = float("-inf")
 
 
-def best_tokens(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+Forbids = Callable[[tf.Tensor], tf.Tensor] | None
+"""Maps tokens [rows or 1, count] to whether each may not come next, [rows, count]."""
+
+
+def best_tokens(
+    logits: tf.Tensor, count: int, forbids: Forbids = None
+) -> tuple[tf.Tensor, tf.Tensor]:
     """Map logits [rows, vocab] to the best tokens and their log-probabilities [rows, count]."""
     best, tokens = _top_k(logits, count)
     # log Z from the likeliest token, since softmax is several times faster than log_softmax.
     likeliest = tf.gather(tf.nn.softmax(logits), tokens[:, :1], batch_dims=1)
-    return tokens, best - best[:, :1] + tf.math.log(likeliest)
+    log_partition = best[:, :1] - tf.math.log(likeliest)
+    if forbids:
+        # A row goes on with those that are left. Only if that is fewer than two, which is rare, is
+        # the whole vocabulary looked at.
+        best = tf.where(forbids(tokens), IMPOSSIBLE, best)
+        starved = tf.reduce_sum(tf.cast(best > IMPOSSIBLE, tf.int32), 1, keepdims=True) < 2
+
+        def again() -> list[tf.Tensor]:
+            allowed = tf.where(forbids(tf.range(logits.shape[1])[None]), IMPOSSIBLE, logits)
+            pairs = zip(_top_k(allowed, count), (best, tokens), strict=True)
+            return [tf.where(starved, new, old) for new, old in pairs]
+
+        found = tf.cond(tf.reduce_any(starved), again, lambda: [best, tokens])
+        best, tokens = (tf.ensure_shape(x, [None, count]) for x in found)
+    return tokens, best - log_partition
 
 
 def sampled_tokens(
-    logits: tf.Tensor, noise: tf.Tensor, may_end: tf.Tensor, options: DecodeOptions
+    logits: tf.Tensor,
+    noise: tf.Tensor,
+    may_end: tf.Tensor,
+    options: DecodeOptions,
+    forbids: Forbids,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Return a token a row and its log-probability [rows, 1], chosen by noise [rows] in [0, 1)."""
     vocab = logits.shape[1]
     allowed = tf.where(may_end[:, None] | (tf.range(vocab) != EOS), logits, IMPOSSIBLE)
+    if forbids:
+        allowed = tf.where(forbids(tf.range(vocab)[None]), IMPOSSIBLE, allowed)
     if 0 < options.sampling_keep_top_k < vocab:
         worst = _top_k(allowed, options.sampling_keep_top_k)[0][:, -1:]
         allowed = tf.where(allowed >= worst, allowed, IMPOSSIBLE)

@@ -12,7 +12,11 @@ class Translation(NamedTuple):
     truncated: bool = False
     """Whether the output ran into its length limit."""
     parts: int = 1
-    """In how many parts an over-long source was translated."""
+    """In how many sentences, or parts of over-long ones, the model translated it."""
+    alignment: tuple[tuple[int, int], ...] = ()
+    """Pairs of a source word's number and that of a word which translates it, counted from 0."""
+    word_scores: tuple[float, ...] = ()
+    """The model's probability of each word of the translation."""
 
 
 class PairScore(NamedTuple):
@@ -24,18 +28,3 @@ class PairScore(NamedTuple):
     """The target's length, with its end token."""
     score: float
     """What search gives this translation: `log_prob` over the length penalty."""
-
-
-def join_parts(parts: list[list[Translation]]) -> list[Translation]:
-    """Join the k-th translations of a text's parts, for each k. A blank text has no parts."""
-    if not parts:
-        return [Translation("", 0.0)]
-    return [
-        Translation(
-            " ".join(part.text for part in kth if part.text),
-            sum(part.score for part in kth),
-            any(part.truncated for part in kth),
-            len(parts),
-        )
-        for kth in zip(*parts, strict=False)
-    ]

@@ -9,13 +9,16 @@ Two things differ from the usual beam search, and neither changes a result:
   its translation does not depend on its neighbours.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding import proposals
+from t2t_sbd.decoding.constraints import Constraints
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.proposals import IMPOSSIBLE
 from t2t_sbd.decoding.pruning import prune
@@ -42,6 +45,7 @@ class _Live(NamedTuple):
     log_probs: tf.Tensor  # [batch, beam]
     visible: tf.Tensor  # [batch, beam], how many of the ids are not blank
     lineage: tf.Tensor  # [batch, beam, step * beam]
+    states: tf.Tensor  # [batch, beam, ...], of the constraints
 
 
 class _Candidates(NamedTuple):
@@ -56,7 +60,7 @@ class _Rows(NamedTuple):
     index: tf.Tensor  # [batch], in the caller's batch
     limit: tf.Tensor  # [batch], of steps
     done: tf.Tensor  # [batch]
-    given: dict[str, tf.Tensor]  # "prefix" [batch, length] and "noise" [batch, beam, steps], if any
+    given: dict[str, tf.Tensor]  # any "prefix" [batch, length], "noise" and "allowance"
     live: _Live
     finished: Hypotheses
     cache: Any
@@ -72,7 +76,14 @@ class Search:
     A prefix [batch, length], padded and without EOS, is how each hypothesis must begin.
     """
 
-    def __init__(self, model: Searchable, options: DecodeOptions, blank: Sequence[bool]) -> None:
+    def __init__(
+        self,
+        model: Searchable,
+        options: DecodeOptions,
+        blank: Sequence[bool],
+        constraints: Constraints | None = None,
+    ) -> None:
+        self._constraints = constraints
         self._model = model
         self._options = options
         self._visible = np.logical_not(blank).astype("int32")
@@ -80,6 +91,12 @@ class Search:
         self._beam = 1 if self._sampling and not options.return_beams else options.beam_size
         # A beam takes twice its size, so that enough stay live even if half of them end.
         self._candidates = self._beam * (1 if self._sampling or self._beam == 1 else 2)
+
+    @classmethod
+    def of(cls, model: Searchable, options: DecodeOptions, vocabulary: Vocabulary) -> "Search":
+        """Return the search for a vocabulary, which has constraints if text is processed."""
+        constraints = Constraints(vocabulary.byte_values, vocabulary.UNWRITTEN)
+        return cls(model, options, vocabulary.blank, constraints if options.process_text else None)
 
     def __call__(self, source: tf.Tensor, prefix: tf.Tensor | None = None) -> Hypotheses:
         assert source.shape[0] is None, "the batch size must not be static"
@@ -119,8 +136,12 @@ class Search:
             log_probs=tf.tile([log_probs], [batch, 1]),
             visible=zeros,
             lineage=tf.zeros([batch, self._beam, 0]),
+            states=zeros,
         )
         limit, given = length_limit(_lengths(source), self._options), {}
+        if self._constraints:
+            given["allowance"] = self._constraints.allowance(source)
+            live = live._replace(states=self._constraints.start(given["allowance"], self._beam))
         if prefix is not None:
             limit += _lengths(prefix)
             given["prefix"] = tf.pad(prefix, [[0, 0], [0, 1]])
@@ -156,6 +177,9 @@ class Search:
         finished = self._finish(step, live, candidates, rows.finished)
         live, parents = self._continue(live, candidates)
         cache = map_per_beam(lambda x: _take(x, parents), cache)
+        if self._constraints:
+            states, allowance = _take(live.states, parents), rows.given["allowance"]
+            live = live._replace(states=self._constraints.advance(states, live.last, allowance))
         lookahead = self._options.lookahead
         horizon = tf.minimum(rows.limit, step + 1 + lookahead) if lookahead else rows.limit
         done = (step + 1 >= rows.limit) | self._hopeless(live, finished, horizon)
@@ -166,13 +190,19 @@ class Search:
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Return each hypothesis's next tokens and log-probabilities, [batch * beam, few]."""
         may_end = tf.reshape(live.visible >= self._options.min_length, [-1])
+        forbids = None
+        if self._constraints:
+            states = tf.reshape(live.states, [tf.size(may_end), -1])
+            forbids = functools.partial(self._constraints.forbids, states)
         if self._sampling:
             noise = tf.reshape(given["noise"][:, :, step], [-1])
-            tokens, log_probs = proposals.sampled_tokens(logits, noise, may_end, self._options)
+            tokens, log_probs = proposals.sampled_tokens(
+                logits, noise, may_end, self._options, forbids
+            )
         else:
             # One more than is needed, in case EOS is among them and is not allowed yet.
             count = min(self._candidates + 1, self._model.vocab_size)
-            tokens, log_probs = proposals.best_tokens(logits, count)
+            tokens, log_probs = proposals.best_tokens(logits, count, forbids)
             log_probs = tf.where(may_end[:, None] | (tokens != EOS), log_probs, IMPOSSIBLE)
         if "prefix" in given:
             forced = given["prefix"][:, tf.minimum(step, tf.shape(given["prefix"])[1] - 1)]
@@ -214,6 +244,7 @@ class Search:
             log_probs=log_probs,
             visible=_take(live.visible, parents) + tf.gather(self._visible, tokens),
             lineage=_take(live.lineage, parents),
+            states=live.states,
         )
         return live, parents
 

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+import numpy as np
+from sacrebleu.metrics import CHRF
+
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.engine import Engine
 from t2t_sbd.decoding.options import DecodeOptions
@@ -31,6 +34,8 @@ class Reranker:
     ) -> None:
         if len({model.right_to_left for model, _ in models}) < 2:
             raise UserError("Reranking needs a left-to-right and a right-to-left model.")
+        if options.mbr:
+            raise UserError("Reranking and mbr each choose the translation. Drop one.")
         self._results = options.results
         self._judges = [Engine(*each, options.replace(return_beams=True)) for each in models]
 
@@ -53,3 +58,55 @@ class Reranker:
             PairScore(a.log_prob + b.log_prob, a.tokens, a.score + b.score)
             for a, b in zip(*(judge.score(sources, targets) for judge in self._judges), strict=True)
         ]
+
+
+class Consensus:
+    """Minimum Bayes risk decoding (Kumar and Byrne 2004), with chrF as its measure.
+
+    The winner has the highest chrF against all hypotheses. Samples count alike, and beams by the
+    softmax of their scores. Each keeps the score that search gave it.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._options = engine.options
+        options = engine.options.replace(return_beams=True)
+        self._engine = Engine(engine.model, engine.vocabulary, options)
+
+    def search(self, texts: Sequence[str], prefixes: Sequence[str]) -> list[list[Translation]]:
+        """Return each text's hypotheses by falling agreement with the others."""
+        found = self._engine.search(texts, prefixes)
+        return [self._ranked(beams)[: self._options.results] for beams in found]
+
+    def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[PairScore]:
+        """Return the model's own scores."""
+        return self._engine.score(sources, targets)
+
+    def _ranked(self, beams: list[Translation]) -> list[Translation]:
+        scores = np.array([beam.score for beam in beams])
+        weights = (
+            np.ones(len(beams)) if self._options.sampling_temp else np.exp(scores - max(scores))
+        )
+        gains = pairwise_chrf([beam.text for beam in beams]) @ weights
+        return [beams[index] for index in np.argsort(-gains, kind="stable")]
+
+
+def pairwise_chrf(texts: Sequence[str]) -> np.ndarray:
+    """Return sacreBLEU's chrF of each text (a row) against each (a column), from 0 to 1.
+
+    It counts each text's n-grams once, where sacreBLEU would for every pair.
+    """
+    texts = ["".join(text.split()) for text in texts]
+    precision, orders = np.zeros((2, len(texts), len(texts)))
+    for order in range(1, CHRF.CHAR_ORDER + 1):
+        ids: dict[str, int] = {}
+        grams = [
+            [ids.setdefault(text[i : i + order], len(ids)) for i in range(len(text) - order + 1)]
+            for text in texts
+        ]
+        counts = np.array([np.bincount(np.array(row, int), minlength=len(ids)) for row in grams])
+        shared, sizes = np.array([np.minimum(row, counts).sum(1) for row in counts]), counts.sum(1)
+        precision += shared / np.maximum(1, sizes)[:, None]
+        orders += np.outer(sizes, sizes) > 0
+    precision /= np.maximum(1, orders)
+    recall, weight = precision.T, CHRF.BETA**2
+    return (1 + weight) * precision * recall / np.maximum(1e-16, weight * precision + recall)

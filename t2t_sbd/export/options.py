@@ -8,6 +8,8 @@ from typing import ClassVar
 from t2t_sbd.errors import UserError
 from t2t_sbd.settings import Options, setting
 
+GLOSSARY_HELP = "Lines of a source term, a tab, and the translation that it must have."
+
 
 @dataclasses.dataclass(frozen=True)
 class ExportOptions(Options):
@@ -30,6 +32,7 @@ class ExportOptions(Options):
     quantization: str = setting(
         "float32", "The type of CTranslate2's weights.", choices=("float32", "int8")
     )
+    glossary: Path | None = setting(None, GLOSSARY_HELP)
 
     def __post_init__(self) -> None:
         super().__post_init__()

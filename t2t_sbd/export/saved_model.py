@@ -63,8 +63,8 @@ class SavedTranslator:
         if "translation" not in self._signature.structured_outputs:
             raise UserError(f"{folder} does not take text. Export it without --signature.")
 
-    def search(self, texts: Sequence[str]) -> list[list[Translation]]:
-        """Translate texts in one request for each lane."""
+    def search(self, texts: Sequence[str], words: bool = False) -> list[list[Translation]]:
+        """Translate texts in one request for each lane. An export tells nothing of words."""
         share = -(-len(texts) // LANES) or 1
         requests = [texts[start : start + share] for start in range(0, len(texts), share)]
         with ThreadPoolExecutor(LANES) as lanes:

@@ -7,15 +7,20 @@ import tensorflow_text
 
 from t2t_sbd.data.subwords import SubwordVocabulary
 from t2t_sbd.data.vocabulary import SPACES, Vocabulary
+from t2t_sbd.decoding.alignment import Aligner
 from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.decoding.processing import Processing
 from t2t_sbd.decoding.search import Hypotheses, Search, length_limit
 from t2t_sbd.errors import UserError
 from t2t_sbd.models.base import TranslationModel
-from t2t_sbd.text.sentences import LINE_BREAKS
+from t2t_sbd.runtime import muted
+from t2t_sbd.text.checks import LINE_BREAKS, MAX_LINE_BYTES
+from t2t_sbd.text.parts import escaped, join, total
+from t2t_sbd.text.pipeline import Pipeline
 from t2t_sbd.tokens import EOS, PAD
 
 BYTES_PER_PIECE = 64
-"""A text is cut to this many bytes for each piece allowed, before anything else reads it."""
+"""Under `process_text=False`, a text is first cut to this many bytes for each piece allowed."""
 
 _WARM_UP_TEXT = "This sentence warms the model up."
 
@@ -30,9 +35,11 @@ class Servable(tf.Module):
     ) -> None:
         super().__init__()
         self.weights = {name: w.value for name, w in model.translation_weights().items()}
-        self._search = Search(model, options, vocabulary.blank)
+        self._search = Search.of(model, options, vocabulary)
         self._options = options
         self._vocabulary = vocabulary
+        if options.mbr:
+            raise UserError("An export takes the best hypothesis by its score. Drop mbr.")
 
     def serve(self, strings: tf.Tensor) -> dict[str, tf.Tensor]:
         """Map a request [batch] to the outputs of the signature."""
@@ -93,26 +100,49 @@ class TextServable(Servable):
     INPUT = "text"
 
     def __init__(
-        self, model: TranslationModel, vocabulary: Vocabulary, options: DecodeOptions
+        self,
+        model: TranslationModel,
+        vocabulary: Vocabulary,
+        options: DecodeOptions,
+        processing: Processing | None = None,
     ) -> None:
         if options.return_beams:
             raise UserError("A text export gives one translation of each text. Drop return_beams.")
         super().__init__(model, vocabulary, options)
-        self.tokenizer = vocabulary.in_graph()
+        self.pipeline = (processing or Processing()).pipeline(vocabulary, options)
+        with muted():  # SentencePiece has a log of its own.
+            self.tokenizer = self.pipeline.tokenizer if self.pipeline else vocabulary.in_graph()
+        self._aligner = Aligner(model, vocabulary, self.tokenizer)
 
     def serve(self, strings: tf.Tensor) -> dict[str, tf.Tensor]:
+        columns = self._processed(strings, self.pipeline) if self.pipeline else self._raw(strings)
+        return dict(zip(("translation", "score", "truncated"), columns, strict=True))
+
+    def _processed(self, strings: tf.Tensor, pipeline: Pipeline) -> tuple[tf.Tensor, ...]:
+        """Translate as the decoder does, which leaves a text that is over its limit blank."""
+        too_long = tf.strings.length(strings) > MAX_LINE_BYTES
+        prepared = pipeline.prepare(tf.where(too_long, "", strings))
+        outputs, scores, cut = self._translate(prepared.sources, prepared.worded)
+        restored = pipeline.restore(prepared, outputs, self._aligner)
+        rows, count = prepared.rows, tf.size(strings)
+        score = tf.math.unsorted_segment_sum(scores, rows, count)
+        return join(restored, rows, count), score, too_long | (total(cut, rows, count) > 0)
+
+    def _raw(self, strings: tf.Tensor) -> tuple[tf.Tensor, ...]:
         most_bytes = BYTES_PER_PIECE * self._options.max_input_size
         text = _strip(_valid_utf8(tf.strings.substr(strings, 0, most_bytes)))
         text = tensorflow_text.normalize_utf8(text, "NFC")
         text = tf.strings.regex_replace(text, _any_of(self._vocabulary.unknown_whitespace), " ")
-        found, cut = self._search_rows(self.tokenizer.tokenize(text), tf.strings.length(text) > 0)
+        outputs, scores, cut = self._translate(text, tf.strings.length(text) > 0)
+        return outputs, scores, cut | (tf.strings.length(strings) > most_bytes)
+
+    def _translate(self, texts: tf.Tensor, wanted: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        """Return the model's outputs, their scores, and which were cut on either side."""
+        found, cut = self._search_rows(self.tokenizer.tokenize(texts), wanted)
         ids = tf.RaggedTensor.from_tensor(found.ids[:, 0], tf.cast(found.lengths[:, 0], tf.int64))
-        translation = _valid_utf8(self.tokenizer.detokenize(ids))
-        return {
-            "translation": _strip(tf.strings.regex_replace(translation, _any_of(LINE_BREAKS), " ")),
-            "score": found.scores[:, 0],
-            "truncated": cut | (tf.strings.length(strings) > most_bytes) | ~found.ended[:, 0],
-        }
+        outputs = _valid_utf8(self.tokenizer.detokenize(ids))
+        outputs = _strip(tf.strings.regex_replace(outputs, _any_of(LINE_BREAKS), " "))
+        return outputs, found.scores[:, 0], cut | ~found.ended[:, 0]
 
     def warm_up_input(self) -> bytes:
         return _WARM_UP_TEXT.encode()
@@ -174,4 +204,4 @@ def _strip(text: tf.Tensor) -> tf.Tensor:
 
 
 def _any_of(characters: str) -> str:
-    return "[" + "".join(rf"\x{{{ord(character):x}}}" for character in characters) + "]"
+    return f"[{escaped(characters)}]"

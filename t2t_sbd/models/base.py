@@ -36,6 +36,8 @@ class Searchable(Protocol):
 
     def logits(self, source: Tensor, target: Tensor) -> Tensor: ...
 
+    def attention(self, source: Tensor, target: Tensor) -> Tensor: ...
+
 
 class TranslationModel(keras.Model):
     """The base of every model. A subclass writes `objective`, `encode` and `step`.
@@ -118,6 +120,15 @@ class TranslationModel(keras.Model):
         forcing = teacher_forcing(target, self.right_to_left)
         flat, _ = self.step(*forcing, self.encode(source, context), context)
         return ops.reshape(flat, (*ops.shape(target), self.vocab_size))
+
+    def attention(self, source: Tensor, target: Tensor) -> Tensor:
+        """Return how much each target token draws on each source token, [batch, target, source].
+
+        Word alignments come from it. This default assumes that both keep the same order.
+        """
+        real = [ops.cast(ids != PAD, "float32") for ids in (source, target)]
+        ours, theirs = ((ops.cumsum(x, 1) - 0.5) / ops.sum(x, 1, keepdims=True) for x in real)
+        return ops.exp(-20 * ops.abs(theirs[:, :, None] - ours[:, None, :]))
 
     def backward_model(self) -> Searchable | None:
         """Return the part of this model that can translate from right to left, if any can."""

@@ -42,3 +42,7 @@ class BackwardPart:
         """Return [batch, length, vocab], in which slot t predicts token t of the target."""
         flat, _ = self.step(*teacher_forcing(target, right_to_left=True), self.encode(source))
         return ops.reshape(flat, (*ops.shape(target), self.vocab_size))
+
+    def attention(self, source: Tensor, target: Tensor) -> Tensor:
+        """Return the whole model's, since an alignment has no direction."""
+        return self._model.attention(source, target)

@@ -54,6 +54,12 @@ class Transformer(TranslationModel):
         decoded = self.advance(self.decoder, ids, positions, bias, cache, context)
         return self.embedding.logits(decoded.states, context), decoded.cache
 
+    def attention(self, source: Tensor, target: Tensor) -> Tensor:
+        """Return the decoder's attention to the source, as the mean over its heads."""
+        forcing = teacher_forcing(target, self.right_to_left)
+        decoded = self.decode(self.decoder, forcing, self.memories(source, INFERENCE), INFERENCE)
+        return ops.mean(decoded.attention[-1][1], axis=1)
+
     def memories(self, source: Tensor, context: Context) -> list[Memory]:
         """Return what `decoder` attends to. The encoder's states come first."""
         return [self.read_source(source, context)]

@@ -121,6 +121,7 @@ def read_record(stored: Mapping[str, Any], hparams: Mapping[str, Any]) -> Record
     record = dataclasses.replace(record, decode_defaults=decode_defaults, format_version=VERSION)
     if stored["format_version"] > 1:
         return record
+    decode_defaults["process_text"] = bool(record.data)  # An import keeps the original's output.
     renamed = {"checkpoint_steps": "local_eval_frequency", "patience": "eval_early_stopping_steps"}
     flags = {renamed.get(name, name): value for name, value in record.flags.items()}
     if flags and not flags["keep_checkpoint_max"]:

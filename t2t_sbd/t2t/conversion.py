@@ -41,7 +41,7 @@ def import_run(
 
     # Imported models keep the original's search, and so its results.
     search = DecodeOptions(
-        beam_size=4, alpha=0.6, extra_length=100, lookahead=0, min_length=0
+        beam_size=4, alpha=0.6, extra_length=100, lookahead=0, min_length=0, process_text=False
     ).remembered()
     record = Record(flags.get("hparams_set", ""), hparams.values(), decode_defaults=search)
     with atomic.publishing(output_dir.resolve()) as new:

@@ -12,6 +12,7 @@ import numpy as np
 
 from t2t_sbd.budget import Budget
 from t2t_sbd.data.batching import BatchStream, Buckets
+from t2t_sbd.data.copying import copy_examples
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.errors import UserError
 from t2t_sbd.models.base import build_model
@@ -77,7 +78,9 @@ def _assemble(job: Job, data: PreparedData, replicas: Replicas) -> Loop:
     updater, progress = _restore(job, data.vocabulary.size, replicas)
     multiple = 8 if replicas.on_gpu or hparams.xla else 1
     buckets = Buckets(hparams.batch_size, hparams.max_length, multiple, few=hparams.xla)
-    stream = BatchStream(data, buckets, progress.seed, updater.model.batch_features(hparams))
+    extra = copy_examples(data, progress.seed) if hparams.copy_examples else []
+    features = updater.model.batch_features(hparams)
+    stream = BatchStream(data, buckets, progress.seed, features, extra, hparams.copy_examples)
     batches_per_update = replicas.count * hparams.optimizer_multistep_accumulate_steps
     updates_per_epoch = stream.batches_per_epoch / batches_per_update
     return Loop(

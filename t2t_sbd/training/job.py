@@ -14,6 +14,7 @@ from t2t_sbd.data.batch import PARENTS
 from t2t_sbd.data.options import DEFAULT_DATA_DIR
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.data.store import BUILT_IN_PROBLEM, DataStore, Origin, choose_origin
+from t2t_sbd.data.subwords import SubwordVocabulary
 from t2t_sbd.errors import UserError
 from t2t_sbd.evaluation.metrics import default_tokenizer
 from t2t_sbd.hyperparameters import HParams
@@ -65,6 +66,8 @@ class Job:
 
     def prepare_data(self) -> PreparedData:
         """Return the corpus, prepared now if it has not been before."""
+        if self.origin.parses and isinstance(self.start.vocabulary, SubwordVocabulary):
+            raise UserError("Parses can only be aligned to a SentencePiece vocabulary's pieces.")
         used_before = self.start.record.data.get("folder", "")
         data = self.store.get(
             self.origin, self.start.vocabulary, self.hparams.max_length, used_before

@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-import itertools
 import logging
 import math
 from typing import Any
 
 import numpy as np
 
-from t2t_sbd.data.batching import BatchStream, Buckets, Position
+from t2t_sbd.data.batching import sample_pairs
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.models.base import TranslationModel
 from t2t_sbd.runs.folder import RunFolder
@@ -18,7 +17,7 @@ from t2t_sbd.training.validation import Validator
 
 log = logging.getLogger(__name__)
 
-_SAMPLED_BATCHES = 500
+_SAMPLED_PAIRS = 30_000
 _LEAST_EXTRA_LENGTH = 10
 _FIRST_ALPHA, _ALPHA_STEP = 1.0, 0.4
 _ALPHA_RANGE = (0.2, 2.2)
@@ -30,11 +29,7 @@ def first_search_settings(data: PreparedData) -> dict[str, Any]:
 
     The ratio is judged on the longer half of the sources, since short ones vary in every way.
     """
-    stream = BatchStream(data, Buckets(2048, len(data.length_counts)), seed=0)
-    count = min(stream.batches_per_epoch, _SAMPLED_BATCHES)
-    batches = [batch for batch, _ in itertools.islice(stream.read(Position(0, 0)), count)]
-    source = np.concatenate([np.count_nonzero(batch.source, axis=1) for batch in batches])
-    target = np.concatenate([np.count_nonzero(batch.target, axis=1) for batch in batches])
+    source, target = np.array([[*map(len, pair)] for pair in sample_pairs(data, _SAMPLED_PAIRS)]).T
     ratio = math.ceil(10 * np.quantile((target / source)[source >= np.median(source)], 0.99)) / 10
     extra = max(_LEAST_EXTRA_LENGTH, math.ceil(np.quantile(target - ratio * source, 0.999)))
     return {"length_ratio": min(ratio, 32.0), "extra_length": extra, "alpha": _FIRST_ALPHA}

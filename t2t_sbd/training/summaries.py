@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorboard.plugins.hparams import summary_v2 as hparams_plugin
 
 from t2t_sbd.hyperparameters import HParams
-from t2t_sbd.text.sentences import tidy
+from t2t_sbd.text.checks import tidy
 
 _RECORD_FRAME_BYTES = 16  # a TFRecord's length and two checksums
 _PICTURE_HEADS = 4

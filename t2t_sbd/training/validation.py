@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from t2t_sbd.decoding.engine import MAX_SCORED_PIECES
 from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.decoding.processing import Processing
 from t2t_sbd.decoding.translator import Translator
 from t2t_sbd.evaluation.metrics import make_bleu
 from t2t_sbd.models.base import TranslationModel
@@ -12,7 +13,7 @@ from t2t_sbd.runs.checkpoints import Checkpoint
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.format import Arrays
 from t2t_sbd.runs.loading import get_weights, set_weights
-from t2t_sbd.text.sentences import MAX_LINE_BYTES
+from t2t_sbd.text.checks import MAX_LINE_BYTES
 
 
 class DevScores(NamedTuple):
@@ -36,7 +37,8 @@ class Validator:
         self._model = model
         self._run = run
         self._bleu = make_bleu(**run.record.bleu)
-        self._translator = Translator(model, run.vocabulary, DecodeOptions.for_run(run, **search))
+        options, processing = DecodeOptions.for_run(run, **search), Processing.of([run])
+        self._translator = Translator(model, run.vocabulary, options, processing=processing)
         lengths = run.vocabulary.pair_lengths(self.pairs)
         # Every pair counts in BLEU. The loss leaves out those too long to hold in memory.
         self._scorable = [

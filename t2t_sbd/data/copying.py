@@ -1,0 +1,60 @@
+"""Examples that teach a model to copy placeholders and numbers, made from its own corpus."""
+
+import random
+from collections.abc import Sequence
+
+from t2t_sbd.data.batching import IdPair, sample_pairs
+from t2t_sbd.data.prepared import PreparedData
+from t2t_sbd.data.problem import Pair
+from t2t_sbd.data.word_links import Link, word_links
+from t2t_sbd.text.patterns import PLACEHOLDERS
+from t2t_sbd.tokens import EOS
+
+_SAMPLED_PAIRS = 20_000
+_FORMS = {"\0": 10, "\0{}\0": 4, "{} \0": 1, "#": 5}
+"""What linked words become, and how often: a placeholder; the words between two, as between tags;
+the words and one, as with an emoji; or a number."""
+
+
+def copy_examples(data: PreparedData, seed: int) -> list[IdPair]:
+    """Return training pairs in which a few words are changed in the same way on both sides."""
+    vocabulary = data.vocabulary
+    sides = zip(*sample_pairs(data, _SAMPLED_PAIRS), strict=True)
+    pairs = list(
+        zip(*(vocabulary.decode([ids[:-1] for ids in side]) for side in sides), strict=True)
+    )
+    generator = random.Random(seed)
+    changed = [
+        _change(pair, links, generator)
+        for pair, links in zip(pairs, word_links(pairs, vocabulary), strict=True)
+        if links
+    ]
+    source, target = (vocabulary.encode([pair[side] for pair in changed]) for side in (0, 1))
+    return [([*ours, EOS], [*theirs, EOS]) for ours, theirs in zip(source, target, strict=True)]
+
+
+def _change(pair: Sequence[str], links: list[Link], generator: random.Random) -> Pair:
+    count = min(len(links), generator.choice([1, 1, 1, 2, 2, 3, 4]))
+    chosen = sorted(generator.sample(links, count))
+    # They are numbered as the pipeline does, but at times from later on, so that all are learnt.
+    spare = len(PLACEHOLDERS) - 2 * count
+    unused = iter(PLACEHOLDERS[generator.randint(0, spare + 1) * (generator.random() < 0.3) :] * 2)
+    forms = []
+    for form in generator.choices(list(_FORMS), list(_FORMS.values()), k=count):
+        forms.append("".join(next(unused) if c == "\0" else c for c in form))
+        forms[-1] = forms[-1].replace("#", _number(generator))
+    texts = []
+    for side, text in enumerate(pair):
+        for (start, end), form in sorted(zip([link[side] for link in chosen], forms, strict=True))[
+            ::-1
+        ]:
+            text = text[:start] + form.format(text[start:end]) + text[end:]
+        texts.append(text)
+    return texts[0], texts[1]
+
+
+def _number(generator: random.Random) -> str:
+    digits = str(generator.randrange(10 ** generator.randint(2, 5)))
+    if generator.random() < 0.2:
+        return f"{digits}{generator.choice('.,:')}{generator.randrange(100):02}"
+    return digits
