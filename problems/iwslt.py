@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from t2t_sbd.data.downloads import Archive, DownloadedProblem, Part, part
+from t2t_sbd.data.formats.segments import read_segments
 from t2t_sbd.data.lines import aligned, read_lines
 from t2t_sbd.data.moses import moses_tokenize
 from t2t_sbd.data.problem import Pair
-from t2t_sbd.data.sentence_files import read_segments
 from t2t_sbd.registry import register_problem
 
 DE_EN = Archive("de-en.tgz", "https://dl.fbaipublicfiles.com/fairseq/data/iwslt14/de-en.tgz")

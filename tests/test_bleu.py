@@ -11,6 +11,7 @@ import sacrebleu
 from tiny import GENERATED, write_text
 
 from t2t_sbd.data.lines import read_lines
+from t2t_sbd.errors import UserError
 from t2t_sbd.evaluation import comparison
 from t2t_sbd.evaluation.metrics import make_bleu
 
@@ -41,6 +42,40 @@ def test_bleu_tokenisers(command):
     raw = score("It's a dog's life, they say.", "It's a dog's life, we say.", tokenize="moses-en")
     split = "It &apos;s a dog &apos;s life , {} say ."
     assert raw["bleu"] == score(split.format("they"), split.format("we"), tokenize="none")["bleu"]
+
+
+@pytest.mark.parametrize(
+    ("reference", "tokenize"),
+    [
+        ("東京都知事選挙の結果が発表された。", "char"),
+        ("これはペンです。", "char"),
+        ("วันนี้อากาศดีมาก", "char"),
+        ("ខ្ញុំស្រឡាញ់អ្នក", "char"),
+        ("他在2019年买了一部iPhone手机。", "zh"),
+        ("오늘은 날씨가 좋습니다.", "13a"),
+        ("The word 猫 means cat.", "13a"),
+    ],
+)
+def test_the_script_chooses_the_tokeniser(reference, tokenize, command):
+    system = reference[:-2] + reference[-1]
+    flags = {"translation": write_text("a", [system]), "reference": write_text("b", [reference])}
+    expected = sacrebleu.corpus_bleu([system], [[reference]], tokenize=tokenize).score
+    for more in ({}, {"tokenize": tokenize}):
+        report = json.loads(command("bleu", "--json", **flags, **more).out)
+        assert f"tok:{tokenize}" in report["signature"] and report["bleu"] == expected
+
+
+def test_a_tokeniser_that_lacks_a_part_names_it(monkeypatch, tmp_path):
+    def offline(*_):
+        raise OSError("no network")
+
+    monkeypatch.setattr("sacrebleu.tokenizers.tokenizer_ja_mecab.MeCab", None)
+    monkeypatch.setattr("sacrebleu.tokenizers.tokenizer_spm.SACREBLEU_DIR", str(tmp_path))
+    monkeypatch.setattr("sacrebleu.tokenizers.tokenizer_spm.download_file", offline)
+    with pytest.raises(UserError, match=r"Install sacrebleu\[ja\]"):
+        make_bleu("ja-mecab")
+    with pytest.raises(UserError, match=r"flores200 needs a model .*no network"):
+        make_bleu("flores200")
 
 
 def test_all_published_scores(command, shared, monkeypatch):

@@ -1,14 +1,19 @@
 """Corpora as people save them give the clean pairs, or a message that names the cause."""
 
+import bz2
 import gzip
+import io
 import json
+import lzma
 import unicodedata
+import zipfile
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 import pytest
 
-from t2t_sbd.data.lines import read_lines
+from t2t_sbd.data.compression import writing_bytes, zstd
+from t2t_sbd.data.lines import MAX_RECORD_BYTES, read_lines
 from t2t_sbd.data.pair_files import read_corpus
 from t2t_sbd.data.sentence_files import read_pairs, read_sentences
 from t2t_sbd.errors import UserError
@@ -22,9 +27,19 @@ PAIRS = [
 ENGLISH = [pair[0] for pair in PAIRS]
 
 
+def zipped(members):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, text in members.items():
+            archive.writestr(name, text)
+    return content.getvalue()
+
+
+PACKERS = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress, ".zst": zstd.compress}
+
+
 def saved(name, content):
     content = content.encode() if isinstance(content, str) else content
-    Path(name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    Path(name).write_bytes(PACKERS.get(Path(name).suffix, bytes)(content))
     return Path(name)
 
 
@@ -56,6 +71,12 @@ BOTH_SIDES = {
     "a.jsonl": "".join(
         json.dumps({"id": 1, "target": t, "source": s}, ensure_ascii=False) + "\n" for s, t in PAIRS
     ),
+    "languages.tsv": "id\tEnglish\tdeu_Latn\n" + "".join(f"1\t{s}\t{t}\n" for s, t in PAIRS),
+    "tabs.csv": "".join(f"{s}\t{t}\n" for s, t in PAIRS),
+    "a.po": "".join(
+        f"msgid {json.dumps(s, ensure_ascii=False)}\nmsgstr {json.dumps(t, ensure_ascii=False)}\n"
+        for s, t in PAIRS
+    ),
     "a.tmx": tmx([{"DE-de": escape(t), "en-US": escape(s)} for s, t in PAIRS]),
 }
 SAVINGS = {
@@ -64,7 +85,11 @@ SAVINGS = {
     "crlf": lambda name, text: (name, text.replace("\n", "\r\n")),
     "no last newline": lambda name, text: (name, text.removesuffix("\n")),
     "decomposed": lambda name, text: (name, unicodedata.normalize("NFD", text)),
-    "gzip": lambda name, text: (f"{name}.gz", text),
+    **{suffix: lambda name, text, end=suffix: (name + end, text) for suffix in PACKERS},
+    "zip": lambda name, text: (
+        f"{name}.zip",
+        zipped({f"in/{name}": text, f"__MACOSX/._{name}": ""}),
+    ),
 }
 
 
@@ -101,7 +126,7 @@ def test_tmx_languages_and_inline_codes():
         "fr": "Un chien.",
     }
     path = saved("a.tmx", tmx([unit, {"en": "Alone."}]))
-    assert list(read_corpus(path, ["fr", "en"])) == [("Un chien.", "A dog."), ("", "Alone.")]
+    assert list(read_corpus(path, ["fr", "en"])) == [("Un chien.", "A {b}dog{/b}."), ("", "Alone.")]
     with pytest.raises(UserError, match="--languages"):
         list(read_corpus(path))
 
@@ -113,7 +138,7 @@ def test_tmx_languages_and_inline_codes():
         ("a.tsv", "a\tb\n".encode("utf-16"), "line 1, is not UTF-8"),
         ("a.tsv", "a\tb\na\tb\tc\n", "line 2, has 3 tab-separated columns"),
         ("a.tsv", "a\tb\rc\td\r", "CR alone"),
-        ("a.csv", "a,b\n", "line 1, has 1 tab-separated"),
+        ("a.txt", "a,b\n", "line 1, has 1 tab-separated"),
         ("a.jsonl", '{"source": "a", "target": "b"}\n{"source": "a"}\n', "line 2"),
         ("a.jsonl", '{"source": 1, "target": "b"}\n', "line 1"),
         ("a.jsonl", '{"source": "\\ud800", "target": "b"}\n', "line 1"),
@@ -135,7 +160,32 @@ def test_bad_markup_is_refused(content, message):
         list(read_sentences(saved("a.sgm", content)))
 
 
-def test_a_cut_gzip_file_is_refused():
-    Path("a.gz").write_bytes(gzip.compress(b"line\n" * 1000)[:-10])
-    with pytest.raises(UserError, match="not a whole gzip file"):
-        list(read_lines(Path("a.gz")))
+def test_comments_are_no_segments_and_cdata_is_text():
+    text = "<!--<seg>b</seg>--><seg>a <![CDATA[<b> &amp; </seg>]]><!--x--></seg><seg><!--</seg>"
+    assert list(read_sentences(saved("a.sgm", text))) == ["a <b> &amp; </seg>", "<!--"]
+
+
+@pytest.mark.parametrize("suffix", [*PACKERS, ".zip"])
+def test_what_is_written_compressed_is_read_back_unless_it_is_damaged(suffix):
+    path = Path(f"a.txt{suffix}")
+    with writing_bytes(path, path) as stream:
+        stream.write(b"line\n" * 1000)
+    assert list(read_lines(path)) == ["line"] * 1000
+    for content in (path.read_bytes()[:-10], b"never compressed\n"):
+        path.write_bytes(content)
+        with pytest.raises(UserError, match=r"is not a whole \w+ file"):
+            list(read_lines(path))
+
+
+def test_an_archive_of_several_files_is_refused():
+    with pytest.raises(UserError, match=r"2 files, not one: a\.en, a\.de"):
+        list(read_corpus(saved("a.zip", zipped({"a.en": "", "README": "", "a.de": ""}))))
+    with pytest.raises(UserError, match="tar archive"):
+        list(read_corpus(saved("a.tar.gz", "")))
+
+
+def test_a_line_past_the_limit_is_refused():
+    line = "x" * (MAX_RECORD_BYTES - 1)
+    assert list(read_lines(saved("a", f"{line}\n"))) == [line]
+    with pytest.raises(UserError, match="line 2, is over the limit of 10,000,000 bytes"):
+        list(read_lines(saved("a", f"x\n{line}x\n")))

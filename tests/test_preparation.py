@@ -11,6 +11,7 @@ from tiny import GENERATED, write_corpus, write_text
 
 from t2t_sbd.data import shards
 from t2t_sbd.data.bpe import learn_bpe
+from t2t_sbd.data.files_problem import FilesProblem
 from t2t_sbd.data.lines import read_lines
 from t2t_sbd.data.prepared import PreparedData, read_manifest
 from t2t_sbd.data.store import DataStore
@@ -81,6 +82,64 @@ def test_bad_pairs_are_dropped_whole_and_counted_but_dev_pairs_never(command):
     assert "2 empty on a side, 2 too long, 1 unbalanced" in said
     assert "2 training pairs also occur in dev" in said
     assert data.dev == [(source.strip(), target.strip()) for source, target in dev]
+
+
+def test_an_invisible_side_is_empty(command):
+    unseen = [("\u200b", "Ja."), ("Yes.", "\ufeff \u00ad"), ("\u3164\u200e", "Nein.")]
+    data, said = prepare(command, **write_corpus(unseen + PAIRS), **write_corpus(PAIRS[:1], "dev"))
+    assert sorted(stored_pairs(data)) == sorted(PAIRS) and "3 empty on a side" in said
+
+
+def test_wrong_sides_and_leaks_are_told_at_every_start(command):
+    train, dev = write_corpus(PAIRS[:150]), PAIRS[150:153]
+    said = prepare(command, **train, **write_corpus(dev, "dev"))[1]
+    assert "swapped" not in said and "occur" not in said and "copy" not in said
+    leaked = [(PAIRS[0][0].upper().replace(" ", "  "), PAIRS[0][1]), (PAIRS[1][0], "Anders."), *dev]
+    assert "2 dev sources occur in" in prepare(command, **train, **write_corpus(leaked, "dev"))[1]
+    swapped = write_corpus([pair[::-1] for pair in dev], "dev")
+    for _ in range(2):
+        assert "dev set looks swapped" in prepare(command, **train, **swapped)[1]
+    command("datagen", source="train.en", target="./train.en").refused("both the source and")
+    copies = write_corpus([(source, source) for source, _ in PAIRS])
+    assert "same text on both sides" in prepare(command, **copies)[1]
+
+
+def test_data_of_earlier_readers_serves_its_runs_and_new_ones_only_if_alike(command, monkeypatch):
+    def by_earlier_readers(pairs):
+        with monkeypatch.context() as patch:
+            patch.setattr("t2t_sbd.data.store._READERS_VERSION", 1)
+            patch.setattr(FilesProblem, "train_pairs", lambda *_: pairs)
+            return prepare(command, **flags)[0]
+
+    flags = write_corpus(PAIRS)
+    alike = by_earlier_readers(PAIRS)
+    for _ in range(2):
+        assert prepare(command, **flags)[0].folder == alike.folder
+
+    flags = write_corpus([*PAIRS, ("A <b>dog</b>.", "Ein <b>Hund</b>.")])
+    stale = by_earlier_readers([*PAIRS, ("A dog.", "Ein Hund.")])
+    fresh, said = prepare(command, **flags)
+    assert "now give other pairs" in said
+    assert ("A <b>dog</b>.", "Ein <b>Hund</b>.") in stored_pairs(fresh) + fresh.dev
+    assert prepare(command, **flags)[0].folder == fresh.folder
+    store = DataStore(Path("t2t_data"))
+    resumed = store.get(store.origins()[0], stale.vocabulary, used_before=stale.folder.name)
+    assert resumed.digest == stale.digest != fresh.digest
+
+
+def test_columns_are_part_of_what_names_prepared_data(command):
+    write_text("a.tsv", [f"{n}\t{s}\t{t}" for n, (s, t) in enumerate(PAIRS[1:])])
+    flags = {"corpus": "a.tsv", "dev_corpus": write_text("dev.tsv", ["\t".join(PAIRS[0])])}
+    command("datagen", **flags).refused("--columns", PAIRS[1][0])
+    command("datagen", **flags, columns="0,1").refused("numbers from 1")
+    command("datagen", **write_corpus(PAIRS), columns="1,2").refused("--corpus")
+    data, _ = prepare(command, **flags, columns="2,3")
+    assert (sorted(stored_pairs(data)), data.dev) == (sorted(PAIRS[1:]), PAIRS[:1])
+    data, _ = prepare(command, **flags, columns="3,2")
+    assert (sorted(stored_pairs(data)), data.dev) == (
+        sorted(p[::-1] for p in PAIRS[1:]),
+        [PAIRS[0][::-1]],
+    )
 
 
 def test_messy_files_give_the_same_shards(command):

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from t2t_sbd.cli.command import execute
+from t2t_sbd.data.formats.wmt_xml import Side
 from t2t_sbd.data.lines import aligned
-from t2t_sbd.data.sentence_files import read_sentences
+from t2t_sbd.data.sentence_files import read_versions
 from t2t_sbd.errors import UserError
 from t2t_sbd.evaluation import comparison
 from t2t_sbd.evaluation.metrics import default_tokenizer, make_bleu
 from t2t_sbd.evaluation.plots import plot_by_length
+from t2t_sbd.logs import log
 from t2t_sbd.settings import Options, setting
 
 
@@ -29,8 +31,8 @@ class Flags(Options):
     reference: tuple[Path, ...] = setting((), "A reference; repeat it for more.", required=True)
     tokenize: str | None = setting(
         None,
-        "13a, intl (tensor2tensor's), zh, none, or Moses' for a language, as in moses-de. "
-        "Default: zh for Chinese references, else 13a.",
+        "Any of sacreBLEU's, as 13a, intl (tensor2tensor's), zh, char or none; or Moses' for a "
+        "language, as in moses-de. Default: zh, char or 13a, by the references' script.",
     )
     lowercase: bool = setting(False, "Ignore case.")
     baseline: Path | None = setting(None, "Another system's output, for a paired bootstrap test.")
@@ -43,23 +45,23 @@ def _run(flags: Flags) -> None:
     if flags.plot and not flags.source:
         raise UserError("--plot draws BLEU by source length. Add --source.")
     systems = {"translation": flags.translation, "baseline": flags.baseline}
-    lines = _read([*systems.values(), *flags.reference, flags.source], flags.plot)
-    references = [lines[path] for path in flags.reference]
+    lines = _read(flags)
+    references = [version for path in flags.reference for version in lines[path, "ref"]]
     bleu = make_bleu(flags.tokenize or default_tokenizer(references[0]), flags.lowercase)
 
     results, groups = {}, {}
     for name, path in systems.items():
         if path is None:
             continue
-        translations = lines[path]
+        translations = lines[path, "hyp"][0]
         results[name] = comparison.summarize(translations, references, bleu)
         if flags.source:
-            sources = lines[flags.source]
+            sources = lines[flags.source, "src"][0]
             groups[name] = comparison.by_source_length(translations, references, sources, bleu)
             results[name]["by_length"] = [group._asdict() for group in groups[name]]
     report = results["translation"]
     if flags.baseline:
-        pair = (lines[flags.translation], lines[flags.baseline])
+        pair = (lines[flags.translation, "hyp"][0], lines[flags.baseline, "hyp"][0])
         report["baseline"] = results["baseline"]
         report["p_value"] = comparison.paired_bootstrap(*pair, references, bleu)
     if flags.plot:
@@ -67,14 +69,28 @@ def _run(flags: Flags) -> None:
     print(json.dumps(report) if flags.json else "\n".join(_describe(report)))
 
 
-def _read(given: Sequence[Path | None], output: Path | None) -> dict[Path, Sequence[str]]:
-    paths = [path for path in given if path]
-    if output and output.exists() and any(map(output.samefile, paths)):
-        raise UserError(f"{output} is an input. Choose another --plot.")
-    rows = list(aligned(paths, [read_sentences(path) for path in paths]))
-    if not rows:
-        raise UserError(f"{paths[0]} is empty.")
-    return dict(zip(paths, zip(*rows, strict=True), strict=True))
+def _read(flags: Flags) -> dict[tuple[Path, Side], list[Sequence[str]]]:
+    """Return the versions of each side that is asked of a file, for the rows with a reference."""
+    wanted: list[tuple[Path | None, Side]] = [(flags.translation, "hyp"), (flags.baseline, "hyp")]
+    wanted += [*((path, "ref") for path in flags.reference), (flags.source, "src")]
+    files = [(path, side) for path, side in dict.fromkeys(wanted) if path]
+    if flags.plot and flags.plot.exists() and any(flags.plot.samefile(path) for path, _ in files):
+        raise UserError(f"{flags.plot} is an input. Choose another --plot.")
+    columns = [(file, list(version)) for file in files for version in read_versions(*file)]
+    texts = ([text or "" for text in version] for _, version in columns)
+    count = sum(1 for _ in aligned([path for (path, _), _ in columns], list(texts)))
+    if not count:
+        raise UserError(f"{flags.translation} is empty.")
+    first = next(version for (_, side), version in columns if side == "ref")
+    rows = [row for row in range(count) if first[row] is not None]
+    if len(rows) < count:
+        log.warning("%d sentences have no reference, and are not scored.", count - len(rows))
+    found: dict[tuple[Path, Side], list[Any]] = {file: [] for file in files}
+    for file, version in columns:
+        # sacreBLEU takes None for a reference that one translator left out.
+        missing = None if file[1] == "ref" else ""
+        found[file].append([missing if version[row] is None else version[row] for row in rows])
+    return found
 
 
 def _describe(report: dict[str, Any]) -> Iterator[str]:

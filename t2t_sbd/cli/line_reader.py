@@ -6,7 +6,8 @@ import threading
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from t2t_sbd.data.lines import decode_line, gzip_errors
+from t2t_sbd.data.compression import unpacking
+from t2t_sbd.data.lines import decode_line
 from t2t_sbd.text.sentences import MAX_LINE_BYTES
 
 _CHUNK_LINES = 2000  # sorted by length together
@@ -27,7 +28,7 @@ def read_chunks(stream: IO[bytes], name: str) -> Iterator[list[Line]]:
 
     def read() -> None:
         try:
-            with stream, gzip_errors(name):
+            with stream, unpacking(name):
                 for line in _lines(stream, name):
                     arrived.put(line)
             arrived.put(None)
@@ -56,7 +57,7 @@ def read_chunks(stream: IO[bytes], name: str) -> Iterator[list[Line]]:
 
 def check_lines(stream: IO[bytes], name: str) -> None:
     """Raise what `read_chunks` would."""
-    with gzip_errors(name):
+    with unpacking(name):
         for _ in _lines(stream, name):
             pass
 

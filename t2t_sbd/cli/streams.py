@@ -1,7 +1,6 @@
 """The text that a translating command reads and writes: files, or the standard streams."""
 
 import contextlib
-import gzip
 import io
 import os
 import sys
@@ -11,8 +10,8 @@ from typing import Any
 
 from t2t_sbd import atomic
 from t2t_sbd.cli.line_reader import Line, check_lines, read_chunks
-from t2t_sbd.data.lines import open_bytes
-from t2t_sbd.data.sentence_files import is_marked_up, read_sentences
+from t2t_sbd.data.compression import open_bytes, writing_bytes
+from t2t_sbd.data.sentence_files import is_marked_up, read_sentences, require_one_side
 from t2t_sbd.errors import UserError
 from t2t_sbd.logs import log
 from t2t_sbd.runs.folder import RunFolder
@@ -24,6 +23,7 @@ def reading(path: Path | None) -> Iterator[list[Line]]:
     if path is None:
         # Not sys.stdin: a thread that still reads it would keep the interpreter from exiting.
         return read_chunks(os.fdopen(0, "rb", closefd=False), "standard input")
+    require_one_side(path)
     if is_marked_up(path):
         text = "".join(sentence.replace("\n", " ") + "\n" for sentence in read_sentences(path))
         return read_chunks(io.BytesIO(text.encode()), str(path))
@@ -64,8 +64,7 @@ def writing(path: Path | None) -> Iterator[Any]:
         with path.open("ab") as stream:
             yield stream
     else:
-        opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-        with atomic.publishing(path.resolve()) as new, opener(new, "wb") as stream:
+        with atomic.publishing(path.resolve()) as new, writing_bytes(new, path) as stream:
             yield stream
 
 

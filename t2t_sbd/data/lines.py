@@ -1,20 +1,16 @@
 """Lines of UTF-8 text, ended by LF and by nothing else."""
 
-import contextlib
-import gzip
+import functools
 import itertools
 import unicodedata
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
+from t2t_sbd.data.compression import open_bytes, unpacking
 from t2t_sbd.errors import UserError
 
-
-def open_bytes(path: Path) -> Any:
-    """Open a file for reading, through gzip if its name ends in .gz."""
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+MAX_RECORD_BYTES = 10_000_000
+"""The most that one line of a file, or one unit of an XML file, may hold."""
 
 
 def compose(text: str) -> str:
@@ -22,31 +18,36 @@ def compose(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def decode_line(line: bytes, name: object, number: int) -> str:
+def decode_line(line: bytes, name: object, number: int, encoding: str = "UTF-8") -> str:
     """Return one line's text, without its byte-order mark and line end."""
     try:
-        text = line.decode("utf-8-sig").rstrip("\r\n")
-    except UnicodeDecodeError:
-        raise UserError(f"{name}, line {number}, is not UTF-8. Save the file as UTF-8.") from None
+        text = line.decode(encoding).removeprefix("\ufeff").rstrip("\r\n")
+    except (UnicodeError, LookupError):
+        raise UserError(
+            f"{name}, line {number}, is not {encoding}. Save the file as UTF-8."
+        ) from None
     if number == 1 and "\r" in text and not line.endswith(b"\n"):
         raise UserError(f"{name} ends its lines with CR alone. Save it with LF or CRLF.")
     return compose(text)
 
 
-@contextlib.contextmanager
-def gzip_errors(name: object) -> Iterator[None]:
-    """Turn the errors of a broken gzip file into a message that names it."""
-    try:
-        yield
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{name} is not a whole gzip file ({error}). Fetch it again.") from None
-
-
-def read_lines(path: Path) -> Iterator[str]:
+def read_lines(path: Path, encoding: str = "UTF-8") -> Iterator[str]:
     """Yield a file's lines, composed and without their ends."""
-    with gzip_errors(path), open_bytes(path) as stream:
-        for number, line in enumerate(stream, 1):
-            yield decode_line(line, path, number)
+    with unpacking(path), open_bytes(path) as stream:
+        lines = iter(functools.partial(stream.readline, MAX_RECORD_BYTES + 1), b"")
+        for number, line in enumerate(lines, 1):
+            if len(line) > MAX_RECORD_BYTES:
+                raise UserError(
+                    f"{path}, line {number}, is over the limit of {MAX_RECORD_BYTES:,} bytes. "
+                    "Give one sentence or pair a line, ended by LF or CRLF."
+                )
+            yield decode_line(line, path, number, encoding)
+
+
+def read_head(path: Path) -> bytes:
+    """Return a file's first bytes, enough to hold what it declares of itself."""
+    with unpacking(path), open_bytes(path) as stream:
+        return stream.read(16_384)
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:

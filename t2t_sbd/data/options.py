@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import ClassVar
 
 from t2t_sbd.data.parses import SPACY
-from t2t_sbd.data.sentence_files import extension
 from t2t_sbd.data.store import DEFAULT_MAX_LENGTH, Origin
 from t2t_sbd.errors import UserError
 from t2t_sbd.registry import PlugInOptions
@@ -24,9 +23,16 @@ class DataOptions(PlugInOptions):
     target: Path | None = setting(None, "Their translations, line for line.")
     dev_source: Path | None = setting(None, "Dev sentences. Without them, some pairs are held out.")
     dev_target: Path | None = setting(None, "Their translations.")
-    corpus: Path | None = setting(None, "Both sides in one file: TSV, JSON Lines (.jsonl) or .tmx.")
+    corpus: Path | None = setting(
+        None, "Both sides in one file: TSV, CSV, xlsx, JSON Lines, Parquet, TMX, XLIFF, PO or XML."
+    )
     dev_corpus: Path | None = setting(None, "A dev set in one such file.")
-    languages: tuple[str, ...] = setting((), "Source and target, as in en,de, for a TMX file.")
+    languages: tuple[str, ...] = setting(
+        (), "Source and target, as in en,de, for a file that names its languages."
+    )
+    columns: tuple[str, ...] = setting(
+        (), "Source and target in a table: numbers from 1, as in 2,4, or names in its header."
+    )
     vocab_size: int | None = setting(
         None,
         "Pieces in the joint vocabulary. By default the problem or the corpus's size decides.",
@@ -52,13 +58,14 @@ class DataOptions(PlugInOptions):
             raise UserError("Give --problem or files of your own, not both.")
         if dev and not train:
             raise UserError("Dev files need training files too: give --source and --target.")
-        languages = tuple(split_items(self.languages))
-        is_tmx = any(extension(Path(path)) == ".tmx" for path in train + dev)
-        if languages and not (is_tmx and len(set(languages)) == 2):
-            raise UserError("--languages takes two codes, as in en,de, and is for TMX files.")
+        languages = _two("--languages", self.languages, "codes, as in en,de")
+        columns = _two("--columns", self.columns, "names or numbers from 1, as in 2,4")
+        if (languages or columns) and 1 not in (len(set(train)), len(set(dev))):
+            flag = "--languages" if languages else "--columns"
+            raise UserError(f"{flag} chooses within a --corpus or a --dev_corpus. Drop it.")
         if self.problem:
             return Origin(problem=self.problem)
-        return Origin("", train, dev, languages) if train else None
+        return Origin("", train, dev, languages, columns=columns) if train else None
 
     def with_parses(self, origin: Origin, wanted: bool | None = None) -> Origin:
         """Add the parses that are named or lie beside the target; by default, if there are any."""
@@ -92,6 +99,14 @@ class PrepareOptions(DataOptions):
         "Pairs with more pieces on a side are dropped. To train on fewer, set the hparam.",
         least=DEFAULT_MAX_LENGTH,
     )
+
+
+def _two(flag: str, given: tuple[str, ...], what: str) -> tuple[str, ...]:
+    items = tuple(split_items(given))
+    different = {item.lower().lstrip("0") for item in items} - {""}
+    if given and not len(items) == len(different) == 2:
+        raise UserError(f"{flag} takes two different {what}: the source's and the target's.")
+    return items
 
 
 def _files(

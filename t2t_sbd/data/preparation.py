@@ -12,13 +12,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import regex
 from tqdm import tqdm
 
 from t2t_sbd.data import parses
 from t2t_sbd.data.batch import PARENTS
 from t2t_sbd.data.bpe import learn_bpe
+from t2t_sbd.data.checks import DevOverlap, side_warnings
 from t2t_sbd.data.lines import compose
-from t2t_sbd.data.prepared import write_split
+from t2t_sbd.data.prepared import PreparedData, write_split
 from t2t_sbd.data.problem import Pair, Problem
 from t2t_sbd.data.shards import write_shards
 from t2t_sbd.data.vocabulary import Vocabulary
@@ -32,6 +34,7 @@ _SAMPLE_PAIRS = 250_000  # the vocabulary is learnt from this many, drawn evenly
 _SAMPLE_CHARACTERS = 1000  # of each; SentencePiece skips sentences over 4,192 bytes
 _MOST_HELD_OUT = 1000
 _LONGEST_PIECE = 32  # characters: a longer text than max_length of these need not be encoded
+_INVISIBLE = regex.compile(r"[\s\p{Cc}\p{Default_Ignorable_Code_Point}\u2800]*")
 
 
 @dataclasses.dataclass
@@ -40,7 +43,6 @@ class _Tally:
 
     dropped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     lengths: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
-    also_in_dev: int = 0
     digest: Any = dataclasses.field(default_factory=hashlib.sha256)
 
 
@@ -70,7 +72,8 @@ class Preparation:
                 vocabulary = learn_bpe(sentences, vocabulary, size)
             spool.seek(0)
             rows = map(json.loads, _progress(spool, "Encoding", count))
-            examples = self._examples(rows, vocabulary, held_sources, set(dev))
+            overlap = DevOverlap(dev)
+            examples = self._examples(rows, vocabulary, held_sources, overlap)
             shards = write_shards(folder, examples, count, _SEED)
 
         self._report(len(held_out), vocabulary)
@@ -85,8 +88,25 @@ class Preparation:
             "shards": {shard.name: shard.stat().st_size for shard in shards},
             "length_counts": [tally.lengths[n] for n in range(max(tally.lengths) + 1)],
             "dropped": dict(tally.dropped),
-            "also_in_dev": tally.also_in_dev,
+            "also_in_dev": overlap.pairs,
+            "warnings": [*side_warnings(sample, dev), *overlap.warnings()],
         }
+
+    def would_give(self, data: PreparedData) -> bool:
+        """Return whether the text, as it is read now, has the pairs of some prepared data."""
+        dev = _clean_split(self._problem.dev_pairs(self._tmp_dir))
+        held_out = set() if dev else set(data.dev)
+        held_sources = {source for source, _ in held_out}
+
+        def rows() -> Iterator[Any]:
+            for pair, words in self._usable():
+                held_out.discard(pair)
+                yield *pair, words
+
+        for _ in self._examples(rows(), data.vocabulary, held_sources, DevOverlap([])):
+            pass
+        same_dev = dev == data.dev if dev else not held_out
+        return same_dev and self._tally.digest.hexdigest() == data.digest
 
     def _parsed_pairs(self) -> Iterator[tuple[Pair, list[parses.Word]]]:
         """From here on a pair and its parse are one record, which no filter or shuffle can part."""
@@ -96,30 +116,34 @@ class Preparation:
         kept, read = itertools.tee(pairs)
         return zip(kept, parses.parse((target for _, target in read), self._parses), strict=True)
 
+    def _usable(self) -> Iterator[tuple[Pair, list[parses.Word]]]:
+        for pair, words in _progress(self._parsed_pairs(), "Reading"):
+            if _INVISIBLE.fullmatch(pair[0]) or _INVISIBLE.fullmatch(pair[1]):
+                self._tally.dropped["empty on a side"] += 1
+            elif max(map(len, pair)) > self._max_length * _LONGEST_PIECE:
+                self._tally.dropped["too long"] += 1
+            else:
+                yield pair, words
+
     def _spool(self, spool: IO[str]) -> tuple[list[Pair], int, int]:
         """Write the usable pairs out. Return an even sample, their count and their bytes."""
         sample: list[Pair] = []
         generator = random.Random(_SEED)
         count = size = 0
-        for pair, words in _progress(self._parsed_pairs(), "Reading"):
-            if not all(pair):
-                self._tally.dropped["empty on a side"] += 1
-            elif max(map(len, pair)) > self._max_length * _LONGEST_PIECE:
-                self._tally.dropped["too long"] += 1
-            else:
-                spool.write(json.dumps([*pair, words], ensure_ascii=False) + "\n")
-                count += 1
-                size += len(pair[0].encode()) + len(pair[1].encode())
-                if len(sample) < _SAMPLE_PAIRS:
-                    sample.append(pair)
-                elif (slot := generator.randrange(count)) < _SAMPLE_PAIRS:
-                    sample[slot] = pair
+        for pair, words in self._usable():
+            spool.write(json.dumps([*pair, words], ensure_ascii=False) + "\n")
+            count += 1
+            size += len(pair[0].encode()) + len(pair[1].encode())
+            if len(sample) < _SAMPLE_PAIRS:
+                sample.append(pair)
+            elif (slot := generator.randrange(count)) < _SAMPLE_PAIRS:
+                sample[slot] = pair
         if not count:
             raise self._nothing_left()
         return sample, count, size
 
     def _examples(
-        self, rows: Iterator[Any], vocabulary: Vocabulary, held_sources: set[str], dev: set[Pair]
+        self, rows: Iterator[Any], vocabulary: Vocabulary, held_sources: set[str], dev: DevOverlap
     ) -> Iterator[dict[str, Any]]:
         while chunk := list(itertools.islice(rows, 10_000)):
             sources, targets, trees = zip(*chunk, strict=True)
@@ -135,7 +159,7 @@ class Preparation:
                     self._tally.dropped["unbalanced"] += 1
                 else:
                     self._tally.lengths[longer] += 1
-                    self._tally.also_in_dev += pair in dev
+                    dev.add(pair)
                     self._tally.digest.update(f"{pair[0]}\n{pair[1]}\n".encode())
                     features = {"inputs": [*source, EOS], "targets": [*target, EOS]}
                     if words:
@@ -152,8 +176,6 @@ class Preparation:
             log.info("There is no dev set, so %d pairs are held out as one.", held_out)
         if tally.dropped:
             log.info("Left out of training: %s.", self._reasons())
-        if tally.also_in_dev:
-            log.warning("%d training pairs also occur in dev, and flatter it.", tally.also_in_dev)
 
     def _reasons(self) -> str:
         return ", ".join(f"{count} {why}" for why, count in sorted(self._tally.dropped.items()))

@@ -3,6 +3,7 @@
 A folder is never changed or replaced, so a run that reads one is safe from later preparations.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -27,6 +28,9 @@ log = logging.getLogger(__name__)
 BUILT_IN_PROBLEM = "translate_ende_generated"
 DEFAULT_MAX_LENGTH = 256
 
+_READERS_VERSION = 2
+"""Raised whenever the same files may give other pairs. A manifest that names none is of 1."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
@@ -38,6 +42,7 @@ class Origin:
     languages: tuple[str, ...] = ()
     parses: str = ""
     """Of the training targets: a CoNLL-U file, or "spacy:" and a model's name."""
+    columns: tuple[str, ...] = ()
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Origin":
@@ -58,7 +63,8 @@ class Origin:
         """Return the `Problem` that reads this text."""
         if self.problem:
             return registry.problems[self.problem]()
-        return FilesProblem([*map(Path, self.train)], [*map(Path, self.dev)], self.languages)
+        train, dev = [*map(Path, self.train)], [*map(Path, self.dev)]
+        return FilesProblem(train, dev, self.languages, self.columns)
 
 
 class DataStore:
@@ -110,7 +116,9 @@ class DataStore:
             log.info("The raw text (%s) is gone; using what was prepared.", error.filename)
             return _open(earlier[0], problem)
         for folder, manifest in suitable.items():
-            if manifest["fingerprint"] == fingerprint:
+            if manifest["fingerprint"] == fingerprint and (
+                folder.name == used_before or self._is_read_alike(origin, folder, manifest)
+            ):
                 if vocabulary is None and manifest["vocab_size"] != problem.approx_vocab_size:
                     log.info(
                         "Using the data prepared with --vocab_size=%d.", manifest["vocab_size"]
@@ -118,6 +126,26 @@ class DataStore:
                 return _open(folder, problem)
         vocabulary = vocabulary or problem.approx_vocab_size
         return _open(self._make(origin, fingerprint, vocabulary, max_length, tmp_dir), problem)
+
+    def _is_read_alike(self, origin: Origin, folder: Path, manifest: dict[str, Any]) -> bool:
+        """Return whether today's readers find in the files the pairs that a folder was made of.
+
+        For a folder of other readers that takes one reading, whose answer is kept if it can be.
+        """
+        from t2t_sbd.data.preparation import Preparation
+
+        if origin.problem or _has_our_readers(manifest):
+            return True
+        answer = self.folder / f".{folder.name}.readers-{_READERS_VERSION}"
+        if answer.is_file():
+            return json.loads(answer.read_bytes())["alike"]
+        preparation = Preparation(origin.make_problem(), folder, manifest["max_length"])
+        alike = preparation.would_give(PreparedData.open(folder))
+        if not alike:
+            log.info("These files now give other pairs than %s holds, so it is not used.", folder)
+        with contextlib.suppress(OSError, UserError):
+            atomic.write_json(answer, {"alike": alike})
+        return alike
 
     def _suitable(
         self, problem: Problem, vocabulary: Vocabulary | int | None, max_length: int, first: str
@@ -168,13 +196,15 @@ class DataStore:
         from t2t_sbd.data.preparation import Preparation
 
         problem = origin.make_problem()
-        request = {
+        request: dict[str, Any] = {
             "fingerprint": fingerprint,
             "max_length": max_length,
             "vocab_size": vocabulary.digest if isinstance(vocabulary, Vocabulary) else vocabulary,
         }
-        key = hashlib.sha256(json.dumps(request).encode()).hexdigest()[:10]
-        folder = self.folder / f"{problem.name}-{key}"
+        folder = self._folder_for(problem, request)
+        request["readers"] = _READERS_VERSION
+        if folder.exists() and not _has_our_readers(read_manifest(folder) or {}):
+            folder = self._folder_for(problem, request)
         self.folder.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(self.folder / ".lock"):
             if folder.exists():  # made by another process while this one waited
@@ -195,6 +225,10 @@ class DataStore:
                 atomic.write_json(new / MANIFEST, manifest | request | facts)
         return folder
 
+    def _folder_for(self, problem: Problem, request: dict[str, Any]) -> Path:
+        key = hashlib.sha256(json.dumps(request).encode()).hexdigest()[:10]
+        return self.folder / f"{problem.name}-{key}"
+
 
 def choose_origin(store: DataStore) -> Origin | None:
     """Return the corpus that a --data_dir given alone stands for, if it holds any."""
@@ -211,6 +245,10 @@ def _parses_key(origin: Origin) -> str:
     return file_digest(Path(origin.parses))
 
 
+def _has_our_readers(manifest: dict[str, Any]) -> bool:
+    return manifest.get("readers") == _READERS_VERSION
+
+
 def _has(manifest: dict[str, Any], wanted: Vocabulary | int | None, problem: Problem) -> bool:
     if isinstance(wanted, Vocabulary):
         return manifest["vocabulary"] == wanted.digest
@@ -221,6 +259,8 @@ def _has(manifest: dict[str, Any], wanted: Vocabulary | int | None, problem: Pro
 
 
 def _open(folder: Path, problem: Problem) -> PreparedData:
+    for warning in (read_manifest(folder) or {}).get("warnings", ()):
+        log.warning("%s", warning)
     return dataclasses.replace(
         PreparedData.open(folder),
         bleu_tokenize=problem.bleu_tokenize,

@@ -72,8 +72,9 @@ def paired_bootstrap(
 def by_source_length(
     translations: Lines, references: Sequence[Lines], sources: Lines, bleu: BLEU
 ) -> list[LengthGroup]:
-    """Return BLEU by the source's length in words or, for Chinese, in characters."""
-    split = make_bleu("zh" if default_tokenizer(sources) == "zh" else "none").tokenizer
+    """Return BLEU by the source's length in words or, in a script with no spaces, characters."""
+    tokenize = default_tokenizer(sources)
+    split = make_bleu("none" if tokenize == "13a" else tokenize).tokenizer
     rows: dict[int, list[int]] = {}
     for row, source in enumerate(sources):
         group = bisect.bisect_left(_LENGTH_BOUNDS, len(split(source).split()))
