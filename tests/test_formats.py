@@ -99,6 +99,9 @@ def test_workbooks(said):
     book.save("a.xlsx")
     assert read("a.xlsx") == [*PAIRS, ("12", "1.5"), ("Lost", ""), ("Alone", "")]
     assert "'Text' of a.xlsx, and not 'Old'" in said.text
+    sheet.move_range("A1:C8", rows=2, cols=1)
+    book.save("a.xlsx")
+    assert read("a.xlsx", columns="3 2")[2:6] == BACKWARDS
     with pytest.raises(UserError, match="cannot be read as a workbook"):
         read("a.xlsx", "a,b\n")
 
@@ -124,7 +127,7 @@ def test_hugging_faces_records(name):
         read(name, "[1,\n2]\n")
 
 
-@pytest.mark.parametrize(("module", "extra"), [("openpyxl", "xlsx"), ("pyarrow", "parquet")])
+@pytest.mark.parametrize(("module", "extra"), [("python_calamine", "xlsx"), ("pyarrow", "parquet")])
 def test_a_missing_extra_is_named(module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UserError, match=rf"\[{extra}\]"):
@@ -172,6 +175,8 @@ def test_a_dev_file_is_read_in_the_direction_of_training(said):
     units = [{"de": "Nein", "en-GB": "No"}, {"en-GB": "Alone"}]
     assert dev("a.tmx", tmx(units, "de")) == dev("a.tsv", "de\ten\nNein\tNo\n") == [("No", "Nein")]
     assert "1 units of" in said.text
+    plain = [saved("train.en", "Yes\n"), saved("train.de", "Ja\n")]
+    assert FilesProblem(plain, [Path("a.tmx")], ()).dev_pairs(Path()) == [("No", "Nein")]
     with pytest.raises(UserError, match="has en, fr, but pairs of en and de"):
         dev("a.tmx", tmx([{"en": "No", "fr": "Non"}]))
 
@@ -231,6 +236,8 @@ def test_po(said):
 
         msgid "Broken"
         msgtxt "Kaputt"
+        msgid "Open"
+        msgstr "Offen
 
         #, fuzzy
         #~ msgid "Old"
@@ -245,7 +252,7 @@ def test_po(said):
     pairs = [('Open "%s"', '"%s" öffnen'), ("Shut", ""), ("%d file", "%d Datei")]
     pairs.append(("%d files", "%d Dateien"))
     assert read("a.po", text.encode("latin-1")) == pairs
-    assert "1 bad row of a.po: line 16." in said.text
+    assert "2 bad rows of a.po: line 16, line 18." in said.text
     assert read("a.po", languages="de en") == [pair[::-1] for pair in pairs]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from t2t_sbd.data.compression import extension
 from t2t_sbd.data.digests import file_digest
+from t2t_sbd.data.formats.languages import language_code, without_region
 from t2t_sbd.data.formats.rows import Sides, good_rows
 from t2t_sbd.data.formats.selection import Selection
 from t2t_sbd.data.pair_files import read_rows
@@ -49,7 +50,11 @@ class FilesProblem(Problem):
     def dev_pairs(self, tmp_dir: Path) -> Iterable[Pair]:
         if not self.dev:
             return ()
-        rows = list(_read(self.dev, self._direction().for_dev()))
+        selection = self._direction().for_dev()
+        rows = list(_read(self.dev, selection))
+        suffixes = [language_code(extension(path)[1:]) for path in self.train]
+        if not self.languages and [*map(without_region, selection.settled)] == suffixes[::-1]:
+            rows = [row[::-1] for row in rows]  # as train.en and train.de ask of a de-en file
         pairs = [(s, t) for s, t in rows if s is not None and t is not None and (s + t).strip()]
         if not any(source.strip() and target.strip() for source, target in pairs):
             raise UserError(

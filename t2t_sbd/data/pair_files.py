@@ -23,7 +23,7 @@ _NEVER_LINES = {
     ".parquet": "parquet:read_parquet",
     ".tmx": "tmx:read_tmx",
     **dict.fromkeys((".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff"), "xliff:read_xliff"),
-    **dict.fromkeys((".xlsx", ".xlsm"), "xlsx:read_xlsx"),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "workbook:read_workbook"),
 }
 
 
@@ -35,8 +35,6 @@ def holds_only_pairs(path: Path) -> bool:
 def read_rows(path: Path, selection: Selection) -> Iterator[Row]:
     """Yield a file's rows, good and bad. Any unknown name means TSV."""
     kind = _format(path)
-    if kind in (".xls", ".ods", ".numbers"):
-        raise UserError(f"{path} is in a format that is not read. Save it as .xlsx or CSV UTF-8.")
     if kind == ".xml" and not is_wmt_xml(outline(path)):
         raise UserError(
             f"{path} is not TMX, XLIFF or WMT's XML with both sides. "

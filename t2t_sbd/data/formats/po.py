@@ -15,6 +15,7 @@ from t2t_sbd.data.lines import read_head, read_lines
 
 _CHARSET = re.compile(rb'(?m)^"Content-Type:.*charset=(?!CHARSET)([\w.:-]+)')
 _HEADER_FIELD = re.compile(r"(?m)^([\w-]+):(.*)")
+_LINE = re.compile(r'#.*|(msg\S+ +)?".*"')
 _MOST_FORMS = 6  # Arabic's
 
 
@@ -25,10 +26,20 @@ class _Messages(Catalog):
 
     def __init__(self) -> None:
         super().__init__()
-        self.found: list[Message] = []
+        self._found: list[Message] = []
 
     def __setitem__(self, id: Any, message: Message) -> None:
-        self.found.append(message)
+        self._found.append(message)
+
+    def parse(self, entry: list[str]) -> list[Message] | None:
+        """Return the message of an entry's lines, or None if they are not valid."""
+        self._found = []
+        try:
+            PoFileParser(self, abort_invalid=True).parse(entry)
+        except (PoFileError, ValueError, IndexError):
+            return None
+        # Babel cuts off a string's first and last characters, whether they are quotes or not.
+        return self._found if all(map(_LINE.fullmatch, entry)) else None
 
 
 def read_po(path: Path, selection: Selection) -> Iterator[Row]:
@@ -37,14 +48,11 @@ def read_po(path: Path, selection: Selection) -> Iterator[Row]:
     is_backwards = functools.cache(functools.partial(selection.is_backwards, path))
     catalog, backwards = _Messages(), False
     for number, entry in _entries(read_lines(path, declared[1].decode() if declared else "UTF-8")):
-        catalog.found.clear()
-        try:
-            PoFileParser(catalog, abort_invalid=True).parse(entry)
-        except (PoFileError, ValueError, IndexError):
+        if (messages := catalog.parse(entry)) is None:
             remedy = "msgfmt --check tells what is wrong."
             yield BadRow(f"line {number}", "begins no valid PO entry", "\n".join(entry), remedy)
             continue
-        for message in catalog.found:
+        for message in messages:
             if message.id:
                 yield from (pair[::-1] if backwards else pair for pair in _pairs(message))
             elif header := dict(_HEADER_FIELD.findall(str(message.string))):

@@ -47,8 +47,8 @@ def table_pairs(
             yield row
             continue
         number, cells = row
-        if not dialect.may_shift:
-            cells = (cells[:least] if chosen else cells) + [""] * (least - len(cells))
+        if chosen and not dialect.may_shift:
+            cells = cells[:least]
         if number > header and least <= len(cells) and not "".join(cells[width:]).strip():
             yield cells[source], cells[target]
         elif not "".join(cells).strip():

@@ -35,14 +35,15 @@ def is_wmt_xml(root: Any) -> bool:
 
 def read_wmt_pairs(path: Path, selection: Selection) -> Iterator[Row]:
     """Yield each source with its first reference or, if the file has none, with the output."""
-    segments = list(_segments(path))
-    source = _versions(path, segments, "src")[0]
-    targets = _versions(path, segments, "ref", selection)
+    every = _every_version(path)
+    source = _serving(path, every, "src")[0]
+    wanted = [v for v in every if v.side != "src" and selection.wants(v.language)]
+    targets = _serving(path, wanted if selection.languages and wanted else every, "ref")
     if source.side != "src" or targets[0].side == "src":
         raise UserError(f"{path} holds only one side. Give --source and --target, a file each.")
     backwards = selection.is_backwards(path, source.language, targets[0].language)
-    for texts in segments:
-        pair = texts.get(source), _first(texts, targets)
+    for texts in _segments(path):
+        pair = texts.get(source), next(filter(None, map(texts.get, targets)), None)
         yield pair[::-1] if backwards else pair
 
 
@@ -51,38 +52,40 @@ def read_wmt_side(path: Path, side: Side) -> list[list[str | None]]:
 
     The first list has a sentence wherever any has. A file that lacks the side gives another.
     """
-    segments = list(_segments(path))
-    versions = _versions(path, segments, side)
+    versions = _serving(path, _every_version(path), side)
     columns = []
-    for texts in segments:
+    for texts in _segments(path):
         found = [texts[version] for version in versions if version in texts]
         columns.append([*found, *[None] * (len(versions) - len(found))])
     return [list(row) for row in zip(*columns, strict=True)]
+
+
+def _parts(document: Any) -> Iterator[tuple[_Version, Any]]:
+    for part in document.iterchildren(*_STAND_INS):
+        language = language_code(part.get("lang") or part.get("language", ""))
+        yield _Version(part.tag, language, part.get("translator") or part.get("system", "")), part
+
+
+def _every_version(path: Path) -> list[_Version]:
+    parts = (each for document in read_units(path, "doc") for each in _parts(document))
+    return list({version: None for version, part in parts if len(part)})
 
 
 def _segments(path: Path) -> Iterator[dict[_Version, str]]:
     """Yield the versions of each sentence, which its id in the document ties together."""
     for document in read_units(path, "doc"):
         found: dict[object, dict[_Version, str]] = {}
-        for part in document.iterchildren(*_STAND_INS):
-            language = language_code(part.get("lang") or part.get("language", ""))
-            version = _Version(part.tag, language, part.get("translator") or part.get("system", ""))
+        for version, part in _parts(document):
             for place, segment in enumerate(part.iter("seg")):
-                text = compose("".join(segment.itertext())).strip().replace("\n", " ")
+                text = "".join(segment.itertext()) if len(segment) else segment.text or ""
                 key = segment.get("id", place)
-                found.setdefault(place if version in found.get(key, ()) else key, {})[version] = (
-                    text
-                )
+                key = place if version in found.get(key, ()) else key  # An id may be repeated.
+                found.setdefault(key, {})[version] = compose(text).strip().replace("\n", " ")
         yield from found.values()
 
 
-def _versions(
-    path: Path, segments: list[dict[_Version, str]], side: Side, selection: Selection | None = None
-) -> list[_Version]:
+def _serving(path: Path, every: list[_Version], side: Side) -> list[_Version]:
     """Return the versions that serve as a side, or refuse if they are not interchangeable."""
-    every = list({version: None for texts in segments for version in texts})
-    if selection and selection.languages:
-        every = [v for v in every if v.side != "src" and selection.wants(v.language)] or every
     for stand_in in _STAND_INS[side]:
         if versions := [version for version in every if version.side == stand_in]:
             names = {f"{v.language} {v.author * (v.side == 'hyp')}".strip() for v in versions}
@@ -93,7 +96,3 @@ def _versions(
                 )
             return versions
     raise UserError(f"{path} has no <seg> elements.")
-
-
-def _first(texts: dict[_Version, str], versions: list[_Version]) -> str | None:
-    return next((texts[version] for version in versions if texts.get(version)), None)

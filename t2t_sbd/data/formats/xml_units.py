@@ -50,6 +50,10 @@ def outline(path: Path) -> Any:
 def read_units(path: Path, *names: str) -> Iterator[Any]:
     """Yield each element of these names when it is whole. Of what came before, ancestors stay."""
     parser = etree.XMLPullParser(tag=[f"{{*}}{name}" for name in names], **_PARSER)
+    too_large = UserError(
+        f"{path} has over {MAX_RECORD_BYTES:,} bytes in one <{names[-1]}> or between two, "
+        "which is the limit. Remove that part."
+    )
     pending = 0
     try:
         for chunk in _chunks(path):
@@ -62,13 +66,12 @@ def read_units(path: Path, *names: str) -> Iterator[Any]:
                 pending = 0
                 _forget_before(unit)
             elif pending > MAX_RECORD_BYTES:
-                raise UserError(
-                    f"{path} has over {MAX_RECORD_BYTES:,} bytes in one <{names[-1]}> or between "
-                    "two, which is the limit. Remove that part."
-                )
+                raise too_large
         parser.close()
         yield from (unit for _, unit in parser.read_events())
     except etree.XMLSyntaxError as error:
+        if "XML_PARSE_HUGE" in error.msg and "depth" not in error.msg:  # Its limit is the same.
+            raise too_large from None
         if "depth" in error.msg:
             raise UserError(
                 f"{path}, line {error.lineno}, nests elements past the limit of {_MAX_DEPTH}. "
