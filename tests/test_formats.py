@@ -212,7 +212,8 @@ def test_xliff_2():
     <file><unit><originalData>
       <data id="b">&lt;b></data><data id="e">&lt;/b></data><data id="n">{0}</data></originalData>
     <segment><source><pc id="1" dataRefStart="b" dataRefEnd="e">A</pc> <ph id="2"
-      dataRef="n"/></source><target><sc id="3"/><mrk id="m">B</mrk><ec startRef="3"/></target></segment>
+      dataRef="n"/></source>
+      <target><sc id="3"/><mrk id="m">B</mrk><ec startRef="3"/></target></segment>
     <ignorable><source> </source></ignorable>
     <segment><source>C</source></segment></unit></file></xliff>"""
     assert read("a.xliff", text) == [("<b>A</b> {0}", "<g3>B</g3>"), ("C", "")]

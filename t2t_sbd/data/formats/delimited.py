@@ -46,8 +46,9 @@ def _read(path: Path, selection: Selection, separator: str) -> Iterator[Row]:
 
 def _regular_rows(head: Sequence[tuple[int, str]], separator: str) -> int:
     """Return how many rows this separator splits into one and the same number of columns."""
-    if separator == "\t" and 2 * (tabbed := sum("\t" in line for _, line in head)) > len(head):
-        return len(head) + tabbed  # Sentences seldom hold tabs, and their quotes may be text.
+    filled = [line for _, line in head if line.strip()]
+    if separator == "\t" and 2 * sum("\t" in line for line in filled) > len(filled):
+        return len(head)  # Sentences seldom hold tabs, and their quotes may be text.
     rows = (row for row in _unquoted(head, separator) if not isinstance(row, BadRow))
     widths = collections.Counter(len(cells) for _, cells in rows if len(cells) > 1)
     return max(widths.values(), default=0)
