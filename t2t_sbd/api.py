@@ -136,7 +136,7 @@ class Run:
         return average.folder
 
     def pipeline(self, glossary: GlossaryLike = None) -> Pipeline:
-        """Return the run's text processing, whose `translate` wraps any engine, such as CTranslate2."""
+        """Return the run's text processing, whose `translate` wraps any other engine."""
         options = DecodeOptions.for_run(self._folder, process_text=True)
         pipeline = Processing.of([self._folder], glossary).pipeline(self.vocabulary, options)
         assert pipeline

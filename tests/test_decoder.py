@@ -45,13 +45,21 @@ def test_a_moved_run_gives_one_line_for_each_line_of_a_messy_file(command, sbd_r
     assert "Using the " in outcome.err and "dev BLEU" in outcome.err
 
 
-def test_long_lines_are_split_or_refused_in_place(command, sbd_run, translator):
+@pytest.mark.parametrize("process_text", [True, False])
+def test_long_lines_are_split_or_refused_in_place(command, sbd_run, translator, process_text):
     write_text("in", [SOURCES[0], " ".join(SOURCES), "word " * 30_000, SOURCES[1]])
-    outcome = command("decoder", output_dir=sbd_run, decode_from_file="in", decode_to_file="out")
+    flags = {"decode_from_file": "in", "decode_hparams": f"process_text={process_text}"}
+    outcome = command("decoder", output_dir=sbd_run, **flags, decode_to_file="out")
     each = translator.translate(SOURCES)
     assert Path("out").read_text().split("\n") == [each[0], " ".join(each), "", each[1], ""]
-    assert "Line 2 is long: translated in 40 parts" in outcome.err
+    assert ("Line 2 is long: translated in 40 parts" in outcome.err) != process_text
     outcome.refused("Line 3 has over 100,000 bytes")
+
+
+def test_a_cut_names_its_side_and_its_limit(command, sbd_run):
+    flags = {"decode_from_file": write_text("in", SOURCES[:1]), "output_dir": sbd_run}
+    said = command("decoder", **flags, decode_hparams="length_ratio=0.2,extra_length=1").err
+    assert "its translation was cut at 0.2 pieces for each" in said and "1 more" in said
 
 
 def test_an_endless_line_is_read_in_bounded_memory():

@@ -183,11 +183,11 @@ def test_rdrop_adds_a_divergence_that_only_dropout_causes(name):
 
 
 def test_export_equals_the_translator_and_holds_only_what_translates(name, tmp_path):
-    texts = ["a cab", "", "bad cab dab", "  dab "]
+    texts = ["a cab", "", "bad {0} cab dab", "  dab "]
     vocabulary = learn_bpe(texts, 280, 0)
     model, options = tiny_model(name, vocabulary.size), DecodeOptions(extra_length=3)
     folder = export_saved_model(TextServable(model, vocabulary, options), tmp_path)
-    expected = Translator(model, vocabulary, options).search(texts)
+    expected = Translator(model, vocabulary, options).search(texts, words=False)
     for (ours,), (theirs,) in zip(SavedTranslator(folder).search(texts), expected, strict=True):
         assert ours == theirs._replace(score=pytest.approx(theirs.score, abs=1e-4))
     stored = tf.train.list_variables(str(folder / "variables/variables"))

@@ -132,7 +132,7 @@ def test_a_bad_request_does_not_hurt_its_neighbours(export):
     alone, mixed = export(TEXTS), export([*bad, *(text.encode() for text in TEXTS)])
     assert [text.decode() for text in mixed["translation"][len(bad) :]] == export.expected
     np.testing.assert_allclose(mixed["score"][len(bad) :], alone["score"], atol=1e-3)
-    assert mixed["truncated"][2 : len(bad)].all() and not alone["truncated"][35:42].any()
+    assert mixed["truncated"][2 : len(bad) - 1].all() and not alone["truncated"][35:42].any()
     assert all("\n" not in text.decode() for text in mixed["translation"])
 
 
@@ -209,8 +209,8 @@ def test_client_against_the_stand_in(command, exports, protocol, monkeypatch):
         assert [reply.translation for reply in replies] == export.expected
         flags = {"server": server, "servable_name": "ende", "inputs_once": TEXTS[0]}
         assert command("query_server", **flags).out == f"{export.expected[0]}\n"
-        cut = command("query_server", **flags | {"inputs_once": "dog " * 300})
-        assert "cut at a limit" in cut.err
+        cut = command("query_server", **flags | {"inputs_once": "dog " * 30_000})
+        cut.refused("100,000 bytes")
         command("query_server", **flags | {"servable_name": "a/b?c"}).refused("not found")
         slow = command("query_server", **flags | {"servable_name": "slow"}, timeout_secs=0.2)
         slow.refused("within 0.2 s")

@@ -28,7 +28,7 @@ def stored():
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_run_translates_and_scores_as_it_did(name):
-    translator = Translator.load(FORMAT_1 / "more_runs" / name)
+    translator = Translator.load(FORMAT_1 / "more_runs" / name, process_text=False)
     assert translator.translate(SOURCES) == EXPECTED[name]["translations"]
     log_probs = [score.log_prob for score in translator.score(SOURCES, TARGETS)]
     assert log_probs == pytest.approx(EXPECTED[name]["log_probs"], rel=1e-5)
@@ -44,7 +44,7 @@ def test_a_run_resumes_under_its_command_and_ends_where_it_would_have(name, stor
 
 def test_the_first_fixture_opens_and_resumes(stored, command):
     sources, expected = (list(read_lines(Path(name))) for name in ("run/dev.source", "dev.out"))
-    assert Translator.load("run").translate(sources) == expected
+    assert Translator.load("run", process_text=False).translate(sources) == expected
     flags = {"source": "train.en", "target": "train.de", "data_dir": "data", "output_dir": "run"}
     said = command("trainer", **flags, train_steps=401, check=True).err
     assert "Preparing" not in said and "after update 400" in said

@@ -113,7 +113,7 @@ def _translate(
         for line, beams in zip(chunk, found, strict=True):
             if beams[0].parts > 1 and not options.process_text:
                 log.warning("Line %d is long: translated in %d parts.", line.number, beams[0].parts)
-            status |= streams.report_limits(line, beams[0].truncated)
+            status |= streams.report_limits(line, beams[0].truncated, translator.options)
             shown = _format(beams, options) if (line.text or "").strip() else ""
             writer.write(f"{_json(beams, options) if as_json else shown}\n".encode())
         writer.flush()

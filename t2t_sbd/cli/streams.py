@@ -12,6 +12,7 @@ from t2t_sbd import atomic
 from t2t_sbd.cli.line_reader import Line, check_lines, read_chunks
 from t2t_sbd.data.compression import open_bytes, writing_bytes
 from t2t_sbd.data.sentence_files import is_marked_up, read_sentences, require_one_side
+from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.errors import UserError
 from t2t_sbd.logs import log
 from t2t_sbd.runs.folder import RunFolder
@@ -33,12 +34,22 @@ def reading(path: Path | None) -> Iterator[list[Line]]:
     return read_chunks(open_bytes(path), str(path))
 
 
-def report_limits(line: Line, truncated: bool) -> int:
-    """Say if a line was refused or cut, and return the exit status that this calls for."""
+def report_limits(line: Line, truncated: bool, options: DecodeOptions | None = None) -> int:
+    """Say if a line was refused or cut, and return the exit status that this calls for.
+
+    `options` are None for an export, which does not tell its own.
+    """
     if line.text is None:
         log.error("Error: %s It is left blank.", too_long(f"Line {line.number}"))
     if truncated:
-        log.warning("Line %d: it or its translation was cut at a limit.", line.number)
+        limit = (
+            f"{options.length_ratio:g} pieces for each of the source's (length_ratio) and "
+            f"{options.extra_length} more (extra_length)"
+            if options
+            else "the export's length_ratio and extra_length; under process_text=False, its source "
+            "may instead have been cut at max_input_size"
+        )
+        log.warning("Line %d: its translation was cut at %s.", line.number, limit)
     return int(line.text is None)
 
 

@@ -63,7 +63,7 @@ class Buckets:
 class BatchStream:
     """The batches of prepared data, with the named `Batch.features`.
 
-    Each block gains `extra_share` times its size in pairs drawn from `extra`, which have no features.
+    Each block gains `extra_share` times its size in pairs from `extra`, which have no features.
     """
 
     def __init__(
@@ -194,4 +194,4 @@ def sample_pairs(data: PreparedData, most: int) -> list[IdPair]:
 
 def _ragged(sentences: Sequence[Sequence[int]]) -> tf.RaggedTensor:
     ids = np.fromiter(itertools.chain.from_iterable(sentences), "int32")
-    return tf.RaggedTensor.from_row_lengths(ids, np.array([*map(len, sentences)], "int64"))
+    return tf.RaggedTensor.from_row_lengths(ids, np.array([*map(len, sentences)], "int32"))

@@ -21,7 +21,7 @@ class Problem:
     approx_vocab_size: int | None = None
     """Pieces in the joint vocabulary; None lets the size of the corpus decide."""
     bleu_tokenize: str | None = None
-    """sacreBLEU's tokeniser for dev BLEU; None chooses zh, char or 13a by the references' script."""
+    """sacreBLEU's tokeniser for dev BLEU; None chooses it by the references' script."""
     bleu_lowercase: bool = False
 
     @property

@@ -22,7 +22,7 @@ class Aligner:
     def __call__(
         self, sources: tf.Tensor, outputs: tf.Tensor, rows: tf.Tensor, places: tf.Tensor
     ) -> tf.Tensor:
-        """Return for each place in sources[row] the place in outputs[row] that attends to it most."""
+        """Return for each place in a source the place in its output that attends to it most."""
 
         def add(found: tf.Tensor) -> list[tf.Tensor]:
             chosen = slice(tf.size(found), tf.size(found) + _BATCH)

@@ -1,11 +1,13 @@
-"""Tokens that search may not write: those that would break UTF-8, or carry a loop on."""
+"""Tokens that search may not write: a broken character, a loop, or a placeholder too many."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
-from t2t_sbd.tokens import PAD
+from t2t_sbd.data.vocabulary import Vocabulary
+from t2t_sbd.text.patterns import PLACEHOLDERS
+from t2t_sbd.tokens import EOS, PAD
 
 # The ranges of a valid next byte, in each state of the Unicode Standard's table 3-7, and where they
 # lead. State 0 is between characters, where any piece but a byte over 127 may come too.
@@ -21,20 +23,27 @@ _PERIODS = np.arange(1, 17, dtype="int32")
 _MOST_REPEATED = np.where(_PERIODS < 3, 3 * _PERIODS, np.where(_PERIODS < 8, 2 * _PERIODS, 14))
 """By the length of a unit: how many tokens in a row may not all equal the one a unit before. So a
 short unit cannot come four times running, a longer one three times, and a phrase hardly twice."""
+_TOKEN_COST, _DIGIT_COST = 4, 1  # Digits use the allowance up more slowly: a million has six zeros.
+_CHANCES = 2  # A hypothesis that runs into a limit more often than this is made to end.
+_FIELDS = [1, 1, 1, len(_PERIODS), len(_PERIODS)]
 
 
 class Constraints:
-    """Each hypothesis has a state, int32 [..., 33].
+    """Each hypothesis has a state of 35 integers, which search moves along with it.
 
-    It holds the state of UTF-8, the last 16 tokens, and for each period how many more tokens may
-    repeat the one that far back.
+    They are the state of UTF-8, the placeholders that may not come as bits, how often it has run
+    into a limit, its last 16 tokens, and for each period what is left of its allowance for
+    repeating the token that far back.
 
     Args:
         byte_values: for each id, the byte that it stands for, or -1.
-        unwritten: ids that spell nothing.
+        unwritten: ids that may never come.
+        digits: ids that spell only digits.
     """
 
-    def __init__(self, byte_values: Sequence[int], unwritten: Sequence[int]) -> None:
+    def __init__(
+        self, byte_values: Sequence[int], unwritten: Sequence[int], digits: Sequence[int] = ()
+    ) -> None:
         values = np.array(byte_values)
         self._moves = np.full((len(_UTF8), len(values)), -1, "int32")
         self._moves[0, values < 0x80] = 0
@@ -42,6 +51,20 @@ class Constraints:
             for low, high, following in ranges:
                 self._moves[state, (low <= values) & (values <= high)] = following
         self._moves[:, unwritten] = -1
+        self._costs = np.full(len(values), _TOKEN_COST, "int32")
+        self._costs[list(digits)] = _DIGIT_COST
+        self._bits = np.zeros(len(values), "int32")
+        for bit, placeholder in enumerate(PLACEHOLDERS):
+            self._bits[values == ord(placeholder)] = 1 << bit
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary) -> "Constraints":
+        """Return a vocabulary's. Of the control characters, only placeholders may be written."""
+        values = vocabulary.byte_values
+        controls = [i for i, b in enumerate(values) if 0 <= b < 0x20 and chr(b) not in PLACEHOLDERS]
+        pieces = (chr(b) if b >= 0 else p for p, b in zip(vocabulary.pieces, values, strict=True))
+        digits = [index for index, piece in enumerate(pieces) if piece.isdecimal()]
+        return cls(values, [*vocabulary.UNWRITTEN, *controls], digits)
 
     def allowance(self, source: tf.Tensor) -> tf.Tensor:
         """Return [batch, 16]: the limits for each source, which grow if it repeats itself."""
@@ -49,33 +72,41 @@ class Constraints:
         padded = tf.pad(source, [[0, 0], [len(_PERIODS), 0]])
         earlier = tf.gather(padded, len(_PERIODS) + places - _PERIODS[:, None], axis=1)
         same = (earlier == source[:, None]) & (source[:, None] != PAD)  # [batch, period, place]
-        # A stretch of equal neighbours shares its count of earlier differences.
+        # The places of one stretch of repetition share their count of earlier differences.
         sums = tf.cumsum(tf.cast(~same, tf.int32), axis=2)
         runs = places - tf.searchsorted(sums, sums)
         longest = tf.reduce_max(tf.where(runs >= _PERIODS[:, None], runs, 0), axis=[1, 2])
-        return _MOST_REPEATED.astype("int32") + 2 * longest[:, None]
+        return _TOKEN_COST * (_MOST_REPEATED.astype("int32") + 2 * longest[:, None])
 
-    def start(self, allowance: tf.Tensor, beam: int) -> tf.Tensor:
-        """Return the states [batch, beam, 33] before the first token."""
-        state = tf.concat([0 * allowance[:, :1], 0 * allowance - 1, allowance], axis=1)
+    def start(self, source: tf.Tensor, allowance: tf.Tensor, beam: int) -> tf.Tensor:
+        """Return the states [batch, beam, 35] before the first token."""
+        zeros = 0 * allowance[:, :1]
+        absent = -1 - tf.reduce_sum(tf.gather(self._bits, source), axis=1, keepdims=True)
+        state = tf.concat([zeros, absent, zeros, 0 * allowance - 1, allowance], axis=1)
         return tf.tile(state[:, None], [1, beam, 1])
 
+    def must_end(self, states: tf.Tensor) -> tf.Tensor:
+        """Return for states [rows, 35] whether only EOS may follow, as [rows, 1]."""
+        utf8, _, strikes, _, _ = tf.split(states, _FIELDS, axis=1)
+        return (strikes > _CHANCES) & (utf8 == 0)
+
     def forbids(self, states: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
-        """Return which of tokens [rows or 1, count] may not follow states [rows, 33]."""
-        utf8, recent, room = _unpack(states)
-        looping = tf.reduce_max(tf.where(room <= 1, recent, -1), axis=-1, keepdims=True)
-        return (self._move(utf8, tokens) < 0) | (tokens == looping)
+        """Return which of tokens [rows or 1, count] may not follow states [rows, 35]."""
+        utf8, absent, _, recent, room = tf.split(states, _FIELDS, axis=1)
+        looping = tf.reduce_max(tf.where(room <= _TOKEN_COST, recent, -1), axis=1, keepdims=True)
+        surplus = tf.bitwise.bitwise_and(absent, tf.gather(self._bits, tokens)) != 0
+        too_late = self.must_end(states) & (tokens != EOS)
+        return (self._move(utf8, tokens) < 0) | (tokens == looping) | surplus | too_late
 
     def advance(self, states: tf.Tensor, tokens: tf.Tensor, allowance: tf.Tensor) -> tf.Tensor:
-        """Return the states [batch, beam, 33] after tokens [batch, beam]."""
-        (utf8, recent, room), tokens = _unpack(states), tokens[:, :, None]
-        room = tf.where(recent == tokens, room - 1, allowance[:, None])
+        """Return the states [batch, beam, 35] after tokens [batch, beam]."""
+        utf8, absent, strikes, recent, room = tf.split(states, _FIELDS, axis=2)
+        tokens = tokens[:, :, None]
         utf8 = tf.maximum(0, self._move(utf8, tokens))  # A prefix may force any token.
-        return tf.concat([utf8, tokens, recent[:, :, :-1], room], axis=2)
+        absent = tf.bitwise.bitwise_or(absent, tf.gather(self._bits, tokens))
+        room = tf.where(recent == tokens, room - tf.gather(self._costs, tokens), allowance[:, None])
+        strikes += tf.cast(tf.reduce_min(room, axis=2, keepdims=True) <= _TOKEN_COST, tf.int32)
+        return tf.concat([utf8, absent, strikes, tokens, recent[:, :, :-1], room], axis=2)
 
     def _move(self, utf8: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
         return tf.gather(self._moves.ravel(), utf8 * self._moves.shape[1] + tokens)
-
-
-def _unpack(states: tf.Tensor) -> list[tf.Tensor]:
-    return tf.split(states, [1, len(_PERIODS), len(_PERIODS)], axis=-1)

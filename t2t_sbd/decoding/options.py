@@ -60,7 +60,7 @@ class DecodeOptions(Settings):
     )
     process_text: bool = setting(
         True,
-        "Split, clean and protect the text, and keep search from loops; or send each line as it is.",
+        "Use the text pipeline. False sends each line to the model as it is.",
         remembered=True,
     )
     mbr: bool = setting(False, "Choose the hypothesis that agrees best with the others, by chrF.")

@@ -67,6 +67,7 @@ def _terms(glossary: GlossaryLike) -> dict[str, str]:
             )
         if terms.setdefault(source, target) != target:
             raise UserError(
-                f"{name} translates {source!r} both as {terms[source]!r} and as {target!r}. Keep one."
+                f"{name} translates {source!r} both as {terms[source]!r} and as {target!r}. "
+                "Keep one."
             )
     return terms

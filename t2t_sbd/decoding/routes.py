@@ -88,7 +88,7 @@ class Processed:
         self._restore = tf.function(restore, [PREPARED_SPEC, _STRINGS], autograph=False)
 
     def __call__(self, texts: Sequence[str]) -> list[list[Routed]]:
-        """Return each text's translations. The k-th is made of the k-th of each of its sentences."""
+        """Return each text's translations. The k-th is made of each sentence's k-th."""
         prepared = self._prepare(tf.constant(texts, tf.string))
         sources = [source.decode() for source in prepared.sources.numpy()]
         worded = prepared.worded.numpy().nonzero()[0].tolist()

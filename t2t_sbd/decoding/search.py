@@ -95,8 +95,8 @@ class Search:
     @classmethod
     def of(cls, model: Searchable, options: DecodeOptions, vocabulary: Vocabulary) -> "Search":
         """Return the search for a vocabulary, which has constraints if text is processed."""
-        constraints = Constraints(vocabulary.byte_values, vocabulary.UNWRITTEN)
-        return cls(model, options, vocabulary.blank, constraints if options.process_text else None)
+        constraints = Constraints.of(vocabulary) if options.process_text else None
+        return cls(model, options, vocabulary.blank, constraints)
 
     def __call__(self, source: tf.Tensor, prefix: tf.Tensor | None = None) -> Hypotheses:
         assert source.shape[0] is None, "the batch size must not be static"
@@ -141,7 +141,8 @@ class Search:
         limit, given = length_limit(_lengths(source), self._options), {}
         if self._constraints:
             given["allowance"] = self._constraints.allowance(source)
-            live = live._replace(states=self._constraints.start(given["allowance"], self._beam))
+            states = self._constraints.start(source, given["allowance"], self._beam)
+            live = live._replace(states=states)
         if prefix is not None:
             limit += _lengths(prefix)
             given["prefix"] = tf.pad(prefix, [[0, 0], [0, 1]])
@@ -193,6 +194,7 @@ class Search:
         forbids = None
         if self._constraints:
             states = tf.reshape(live.states, [tf.size(may_end), -1])
+            may_end |= self._constraints.must_end(states)[:, 0]
             forbids = functools.partial(self._constraints.forbids, states)
         if self._sampling:
             noise = tf.reshape(given["noise"][:, :, step], [-1])

@@ -45,6 +45,9 @@ def export_saved_model(servable: Servable, export_dir: Path) -> Path:
 class SavedTranslator:
     """Runs an export, or the newest version in a folder of them, as a server would."""
 
+    options = None
+    """An export does not tell its search settings."""
+
     def __init__(self, folder: Path) -> None:
         import tensorflow_text  # noqa: F401 (it registers the tokeniser's ops)
 

@@ -53,7 +53,9 @@ def _recase(
     at = parts.matches
     words, rows = tf.gather(parts.values, at), tf.gather(parts.rows, at)
     small, shouted = lower(words), tf.gather(shouted, rows)
-    head, tail = (tf.strings.substr(small, *span, unit="UTF8_CHAR") for span in [(0, 1), (1, -1)])
+    head, tail = (
+        tf.strings.substr(small, *span, unit="UTF8_CHAR") for span in [(0, 1), (1, 2**30)]
+    )
     capital = upper(head) + tail
     as_small, as_capital, as_given = map(count_pieces, (small, capital, words))
 

@@ -15,4 +15,4 @@ EMOJI = (
 )
 
 PLACEHOLDERS = "\x01\x02\x03\x04\x05\x06\x07\x08"
-"""What a model sees in place of protected spans. Each is one byte piece, and no clean text has one."""
+"""What a model sees in place of protected spans: byte pieces that no clean text has."""

@@ -18,7 +18,7 @@ _NUMBERS = tf.TensorSpec([None], tf.int32)
 
 
 class Prepared(NamedTuple):
-    """Texts as sentences. Each field but the last is [sentences], and every text has one or more."""
+    """Texts as sentences. Each field but the last is [sentences]. Every text has at least one."""
 
     sources: tf.Tensor
     """What the model is to translate."""
@@ -130,7 +130,7 @@ class Pipeline(tf.Module):
         sources, count = prepared.sources, tf.size(outputs)
         outputs = tf.where(prepared.worded, outputs, sources)
         outputs = tf.strings.regex_replace(outputs, r"[\n-\r\x1c-\x1f\x85\x{2028}\x{2029}]", " ")
-        outputs = remove(outputs, rf"^{SPACE}+|[\x00\x0e-\x1b]|(?:{SPACE}|\x{{fffd}})+$")
+        outputs = remove(outputs, rf"^{SPACE}+|(?:{SPACE}|\x{{fffd}})+$")
         plain, outputs = outputs, tf.where(prepared.shouted, case.upper(outputs), outputs)
 
         # Most sentences have nothing to put back, and are spared the work.

@@ -71,7 +71,9 @@ def place(sources: tf.Tensor, outputs: tf.Tensor, spans: Spans, locate: Locate) 
     )
     all_rows = tf.gather(tf.concat([units.rows, rows], 0), order)
     joined = join(tf.where(stray, "\x01", values), all_rows, tf.size(outputs))
-    return remove(tf.strings.regex_replace(joined, r" \x01+([ .,;:!?]|$)", r"\1"), r"\x01|^ +| +$")
+    return remove(
+        tf.strings.regex_replace(joined, r"(?: \x01+)+([ .,;:!?]|$)", r"\1"), r"\x01|^ +| +$"
+    )
 
 
 def _beside(

@@ -22,11 +22,14 @@ _BREAK = rf"(?:\n|{_BLOCK}){SPACE}*"
 # Only abbreviations that a capital or a number often follows need listing, since no sentence begins
 # in lower case. They are of English, German, the Romance languages, Dutch, Polish and Russian.
 _TITLES = (
-    "mr|mrs|ms|messrs|dr|prof|st|mt|ft|rev|hon|gen|col|lt|capt|cmdr|sgt|cpl|maj|adm|gov|sen|rep|supt"
-    "|det|insp|vs|v|cf|approx|incl|e\\.g|i\\.e|hr|fr|frl|dipl|ing|mag|med|jur|rer|nat|phil|bzw|ca|vgl"
-    "|sog|ggf|evtl|inkl|zzgl|bspw|insb|ehem|geb|gest|hrsg|mio|mrd|hl|dt|engl|kath|ev|z\\.b|u\\.a|d\\.h"
-    "|mme|mlle|mgr|ste|sr|sra|srta|dra|dña|ud|uds|sig|dott|avv|dhr|mevr|drs|ir|bijv|np|tzw|ul|inż"
-    "|им|ул|проф|св|тов|напр|см"
+    "Mr|Mrs|Ms|Messrs|Dr|Prof|St|Mt|Ft|Rev|Hon|Gen|Col|Lt|Capt|Cmdr|Sgt|Cpl|Maj|Adm|Gov|Sen|Rep"
+    "|Supt|Det|Insp|Hr|Fr|Frl|Dipl|Ing|Mag|Hl|Dt|Mme|Mlle|Mgr|Ste|Sr|Sra|Srta|Dra|Dña|Sig|Dott|Avv"
+    "|Dhr|Mevr|Drs|Ir"
+)
+"""They count only with their capital, or all in capitals: some are words in other languages."""
+_ABBREVIATIONS = (
+    r"mrs?|dr|prof|vs|v|cf|approx|incl|e\.g|i\.e|bzw|ca|vgl|sog|ggf|evtl|inkl|zzgl|bspw|insb|ehem"
+    r"|geb|gest|hrsg|mio|mrd|engl|kath|z\.b|u\.a|d\.h|dr\. med|bijv|np|tzw|ul|inż|ул|проф|св|напр|см"
 )
 _BEFORE_NUMBERS = (
     "no|nos|nr|art|abs|fig|abb|tab|vol|bd|ch|kap|sec|p|pp|s|op|eq|tel|min|max|est|rs|pág|núm|стр|рис"
@@ -75,12 +78,14 @@ def _goes_on(left: tf.Tensor, mark: tf.Tensor, right: tf.Tensor, cased: tf.Tenso
         is_all(left, rf"{SPACE}*\w+|{_WORD_START}(?i:{_BEFORE_ORDINALS}){SPACE}+\w+")
         | is_all(right, rf"(?i:{_AFTER_ORDINALS}){_WORD_END}|\d{{1,2}}\..*")
     )
-    abbreviated = is_all(left, f"{_WORD_START}(?i:{_TITLES})") | (
-        is_all(left, f"{_WORD_START}(?i:{_BEFORE_NUMBERS})") & before_digit
-    )
+    abbreviated = is_all(
+        left, f"{_WORD_START}(?:{_TITLES}|{_TITLES.upper()}|(?i:{_ABBREVIATIONS}))"
+    ) | (is_all(left, f"{_WORD_START}(?i:{_BEFORE_NUMBERS})") & before_digit)
     by_period = is_all(mark, rf"\.{SPACE}+") & (initial | ordinal | abbreviated)
     is_pause = is_all(mark, r"(?:\.\.|…).*")
-    by_case = (cased | is_pause) & is_all(right, r"""["“„‘'(\[]*\p{Ll}+(?:[^\p{Lu}].*)?|[,;:)].*""")
+    by_case = (cased | is_pause) & is_all(
+        right, r"""(?:[–—-] )?["“„‘'(\[]*\p{Ll}+(?:[^\p{Lu}].*)?|[,;:)].*"""
+    )
     quoted = is_all(mark, ".*[」』]") & is_all(right, "(?:と|って).*")
     decimal = is_all(mark, "．") & is_all(right, r"\p{Nd}.*")
     return by_period | (by_case & ~is_all(mark, _UNSPACED_END)) | quoted | decimal
@@ -109,7 +114,7 @@ def split_long(texts: tf.Tensor, count_pieces: CountPieces, limit: int) -> tuple
     may_be_long = tf.strings.length(texts) + 1 >= limit  # No piece is shorter than a byte.
     is_long = count_pieces(tf.where(may_be_long, texts, "")) >= limit
     # A run of characters without a space is cut too, into bits that are small beside the limit.
-    words = Parts.of(tf.where(is_long, texts, ""), rf"[^ ]{{1,{max(1, min(24, limit // 12))}}} *")
+    words = Parts.of(tf.where(is_long, texts, ""), rf"[^ ]{{1,{max(1, min(24, limit // 8))}}} *")
     values = words.values + tf.where(
         tf.gather(is_long, words.rows), "", tf.gather(texts, words.rows)
     )
