@@ -116,9 +116,8 @@ def mbr(run: t2t_sbd.Run, sources: Lines, references: Lines) -> None:
         times.append(time.process_time() - start)
         name = ",".join(f"{key}={value}" for key, value in options.items()) or "default"
         chrf = sacrebleu.corpus_chrf(lines, [references]).score
-        print(
-            f"| `{name}` | {_bleu(lines, references):.1f} | {chrf:.1f} | {times[-1] / times[0]:.1f} |"
-        )
+        bleu = _bleu(lines, references)
+        print(f"| `{name}` | {bleu:.1f} | {chrf:.1f} | {times[-1] / times[0]:.1f} |")
 
 
 def speed(run: t2t_sbd.Run, sources: Lines, references: Lines) -> None:
@@ -159,7 +158,7 @@ def boundaries(run: t2t_sbd.Run, sources: Lines, references: Lines) -> None:
         print(
             f"{side}: {len(cuts.intersection(marked)) / len(marked):.1%} of the {len(marked)} "
             f"boundaries with a mark are found ({len(inner) - len(marked)} have none), and "
-            f"{len(cuts - {end for end, _ in ends}) / len(inner):.1%} as many cuts are inside a line"
+            f"{len(cuts - {end for end, _ in ends}) / len(inner):.1%} as many cuts are in a line"
         )
 
 

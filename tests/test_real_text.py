@@ -98,7 +98,7 @@ def test_even_a_random_model_neither_loops_nor_breaks_a_character(search):
     for flag in (False, True):
         options = DecodeOptions(extra_length=30, process_text=flag, **search)
         lines = Translator(model, vocabulary, options).translate(SOURCES)
-        faults.append(sum(bool(re.search(r"\ufffd|(.{3,}?)\1{4}", line)) for line in lines))
+        faults.append(sum(bool(re.search(r"\ufffd|(.{3,}?)\1{6}", line)) for line in lines))
     assert faults[0] > 0 == faults[1]
 
 

@@ -29,7 +29,8 @@ _TITLES = (
 """They count only with their capital, or all in capitals: some are words in other languages."""
 _ABBREVIATIONS = (
     r"mrs?|dr|prof|vs|v|cf|approx|incl|e\.g|i\.e|bzw|ca|vgl|sog|ggf|evtl|inkl|zzgl|bspw|insb|ehem"
-    r"|geb|gest|hrsg|mio|mrd|engl|kath|z\.b|u\.a|d\.h|dr\. med|bijv|np|tzw|ul|inż|ул|проф|св|напр|см"
+    r"|geb|gest|hrsg|mio|mrd|engl|kath|z\.b|u\.a|d\.h|dr\. med|bijv|np|tzw|ul|inż"
+    r"|ул|проф|св|напр|см"
 )
 _BEFORE_NUMBERS = (
     "no|nos|nr|art|abs|fig|abb|tab|vol|bd|ch|kap|sec|p|pp|s|op|eq|tel|min|max|est|rs|pág|núm|стр|рис"
