@@ -166,6 +166,12 @@ def _export_saved_model(
     return export_saved_model(OriginalServable(model, vocabulary, search), folder)
 
 
+def _holds_pairs(given: Any) -> bool:
+    """Return whether a corpus is given as pairs in memory, and not as a path or a list of paths."""
+    items = given if isinstance(given, list | tuple) and given else [given]
+    return isinstance(given, Iterable) and not all(isinstance(i, str | os.PathLike) for i in items)
+
+
 @plain_errors()
 def train(**keywords: Any) -> Run:
     """Train a model, or resume the run in `output_dir`, and return the run.
@@ -177,7 +183,7 @@ def train(**keywords: Any) -> Run:
     in_memory = {
         name: keywords.pop(name)
         for name in ("corpus", "dev_corpus")
-        if isinstance(given := keywords.get(name), Iterable) and not isinstance(given, str)
+        if _holds_pairs(keywords.get(name))
     }
     options = TrainOptions.of(**keywords)
     options.import_plug_in()

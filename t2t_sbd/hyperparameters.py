@@ -79,6 +79,9 @@ class HParams(Settings):
         least=0,
         below=1,
     )
+    replay: float = setting(
+        0.0, "In a warm start, the parent's pairs for each new one.", least=0, inherited=False
+    )
 
     batch_size: int = setting(4096, "Tokens a replica takes at once, padding included.", least=1)
     optimizer_multistep_accumulate_steps: int = setting(
@@ -202,7 +205,7 @@ class HParams(Settings):
 def hparams_class(model: str, names: Iterable[str] = ()) -> type[HParams]:
     """Return the class of a model's settings, and refuse any of `names` that is another's."""
     cls = registry.models[model].hparams_class
-    for name in set(names) - cls.declared().keys():
+    for name in (name for name in names if name not in cls.declared()):
         for other in registry.models.names():
             if name in registry.models[other].hparams_class.declared():
                 raise UserError(

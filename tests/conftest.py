@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import filelock
 import pytest
 
 from t2t_sbd.runtime import start_tensorflow
@@ -71,28 +72,37 @@ def reference(shared):
 
 
 @pytest.fixture(scope="session")
-def data_dir(tmp_path_factory):
-    """Holds the built-in problem, prepared."""
-    folder = tmp_path_factory.mktemp("data")
-    run_command("datagen", problem="translate_ende_generated", data_dir=folder, check=True)
-    return folder
+def made_once(tmp_path_factory, worker_id):
+    """Runs a command in the first test process to ask, and returns the folder that it fills."""
+    base = tmp_path_factory.getbasetemp()
+    base = base if worker_id == "master" else base.parent
+
+    def make(name, command, flag, **flags):
+        with filelock.FileLock(base / f"{name}.lock"):
+            if not (base / name).exists():
+                run_command(command, **{flag: base / name}, **flags, check=True)
+        return base / name
+
+    return make
 
 
 @pytest.fixture(scope="session")
-def sbd_run(tmp_path_factory, data_dir):
+def data_dir(made_once):
+    """Holds the built-in problem, prepared."""
+    return made_once("data", "datagen", "data_dir", problem="translate_ende_generated")
+
+
+@pytest.fixture(scope="session")
+def sbd_run(made_once, data_dir):
     """A small SBD model that has learnt much of the built-in problem. Do not change it."""
-    folder = tmp_path_factory.mktemp("runs") / "sbd"
-    run_command(
-        "trainer",
+    return made_once(
+        *("sbd", "trainer", "output_dir"),
         hparams=f"transformer_cpu_sbd,{TINY_RUN},sbd_warm_steps=150,average_checkpoints=2",
         data_dir=data_dir,
-        output_dir=folder,
         train_steps=750,
         local_eval_frequency=150,
         log_step_count_steps=50,
-        check=True,
     )
-    return folder
 
 
 @pytest.fixture(scope="session")

@@ -32,7 +32,7 @@ from t2t_sbd.layers.context import Context
 from t2t_sbd.layers.order import writing_order
 from t2t_sbd.models.phases import Phase
 from t2t_sbd.runs.loading import get_weights, set_weights
-from t2t_sbd.tokens import EOS
+from t2t_sbd.tokens import EOS, PAD
 from t2t_sbd.training.replicas import Replicas
 from t2t_sbd.training.update import Updater
 
@@ -43,7 +43,7 @@ SOURCES = sentences([4, 1, 7, 3, 2], seed=5)
 
 def tiny_model(name, *arguments, **changes):
     """Rotary positions ask more of a model than a signal does, which the parity tests cover."""
-    return tiny.tiny_model(name, *arguments, position_encoding="rotary", **changes)
+    return tiny.tiny_model(name, *arguments, **{"position_encoding": "rotary"} | changes)
 
 
 def losses_of(model, batch):
@@ -57,7 +57,8 @@ def searcher(name):
     # A likelier end, so that hypotheses finish at many lengths.
     matrix = model.embedding.output_matrix
     bias = model.decoder.norm.bias.numpy()
-    matrix.assign(matrix.numpy() + np.outer(np.arange(VOCAB) == EOS, 2 * bias / (bias @ bias)))
+    shifts = 2 * np.eye(VOCAB)[EOS] - 9 * np.eye(VOCAB)[PAD]  # and no padding, which has no score
+    matrix.assign(matrix.numpy() + np.outer(shifts, bias / (bias @ bias)))
     options = DecodeOptions(beam_size=3, extra_length=4, min_length=2, return_beams=True)
     signature = [tf.TensorSpec([None, None], tf.int32)]
     return model, tf.function(Search(model, options, [False] * VOCAB), signature, autograph=False)
@@ -213,7 +214,9 @@ def test_it_learns_to_copy(name):
     """Only the source can tell these targets, so every part that translates has to learn."""
     replicas, rng = Replicas(), np.random.default_rng(0)
     with replicas.strategy.scope():
-        model = tiny_model(name, vocab=8, hidden_size=32, filter_size=32, **NO_DROPOUT)
+        # One rotary layer is slow to tell where a word stands, which is all that counts here.
+        shape = {"hidden_size": 32, "filter_size": 32, "position_encoding": "sinusoidal"}
+        model = tiny_model(name, vocab=8, **shape, **NO_DROPOUT)
     updater, parsed = Updater(model, replicas), model.batch_features(model.hparams)
 
     def copies():

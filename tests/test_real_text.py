@@ -33,14 +33,10 @@ MESSY = [
 
 
 @pytest.fixture(scope="module")
-def taught(tmp_path_factory, data_dir):
-    return t2t_sbd.train(
-        hparams=f"transformer_cpu,{TINY_RUN},num_hidden_layers=2,copy_examples=0.5",
-        data_dir=data_dir,
-        output_dir=tmp_path_factory.mktemp("runs") / "taught",
-        train_steps=700,
-        local_eval_frequency=700,
-    )
+def taught(made_once, data_dir):
+    flags = {"data_dir": data_dir, "train_steps": 700, "local_eval_frequency": 700}
+    flags["hparams"] = f"transformer_cpu,{TINY_RUN},num_hidden_layers=2,copy_examples=0.5"
+    return t2t_sbd.Run(made_once("taught", "trainer", "output_dir", **flags))
 
 
 def allowed(constraints, tokens, source=(9, 8, 1)):
@@ -84,7 +80,7 @@ def test_a_placeholder_may_come_once_if_the_source_has_it():
 
 
 def test_zeros_may_run_longer_and_a_hypothesis_that_keeps_looping_must_end():
-    constraints = Constraints([-1] * 30, [0], digits=[5])
+    constraints = Constraints([-1] * 30, [0], zeros=[5])
     assert allowed(constraints, [5] * 7)[0] and not allowed(constraints, [5] * 12)[0]
     stubborn = [10, 10, 10, 11, 11, 11, 12, 12, 12]
     assert allowed(constraints, [*stubborn, 1])[0] and not allowed(constraints, [*stubborn, 13])[0]
@@ -98,7 +94,7 @@ def test_even_a_random_model_neither_loops_nor_breaks_a_character(search):
     for flag in (False, True):
         options = DecodeOptions(extra_length=30, process_text=flag, **search)
         lines = Translator(model, vocabulary, options).translate(SOURCES)
-        faults.append(sum(bool(re.search(r"\ufffd|(.{3,}?)\1{6}", line)) for line in lines))
+        faults.append(sum(bool(re.search(r"\ufffd|(.{3,}?)\1{4}", line)) for line in lines))
     assert faults[0] > 0 == faults[1]
 
 
@@ -115,10 +111,10 @@ def test_a_taught_model_puts_tags_and_terms_on_the_right_word(taught, sbd_run):
     assert len(chosen) > 2 and all("<b>Hund</b>" in line for line in taught.translate(tagged))
     with_term = taught.translate(chosen, glossary={"dog": "Köter"})
     assert all("Köter" in line and "Hund " not in line for line in with_term)
-    assert all(
-        line.count("Köter") == 1
-        for line in t2t_sbd.Run(sbd_run).translate(chosen, glossary={"dog": "Köter"})
-    )
+    untaught = t2t_sbd.Run(sbd_run).translate(chosen, glossary={"dog": "Köter"})
+    assert [line.count("Köter") for line in untaught] == [
+        len(re.findall(r"\bdog\b", source)) for source in chosen
+    ]
 
 
 @pytest.mark.parametrize("name", ["taught", "format 1"])

@@ -56,7 +56,8 @@ def test_more_time_or_text_never_gives_a_smaller_model_and_every_choice_is_sound
 def test_a_large_corpus_on_gpus_gets_the_published_recipe():
     big, chosen = registry.hparams_sets["transformer_big_sbd"](), AUTO(WMT)
     changed = {phrase.split()[0] for phrase in big.differences(chosen, architecture=False)}
-    assert changed == {"batch_size", "max_epochs", "fit_search"} and chosen.hidden_size == 1024
+    assert changed == {"batch_size", "max_epochs", "fit_search", "copy_examples"}
+    assert chosen.hidden_size == 1024
     assert AUTO(dataclasses.replace(WMT, seconds=600)).hidden_size < 1024
 
 
@@ -70,7 +71,7 @@ def test_with_no_settings_a_run_chooses_ends_by_itself_and_can_go_on(command):
     assert "finished" in command("trainer", **flags, check=True).err
 
     hparams = run.hparams
-    command("trainer", **flags, train_steps=2 * first.update, check=True)
+    command("trainer", **flags, train_steps=first.update + 150, check=True)
     assert run.hparams == hparams and run.checkpoints.ranked()[0].info.dev_loss < first.dev_loss
 
     search = t2t_sbd.Run("run").translator().options

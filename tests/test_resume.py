@@ -22,7 +22,7 @@ def flags_for(changes="", **more):
     return {
         **write_corpus(pairs[:300]),
         **write_corpus(pairs[300:303], "dev"),
-        "hparams": f"transformer_cpu_sbd,{TINY_RUN},batch_size=256,{changes}",
+        "hparams": f"transformer_cpu_sbd,{TINY_RUN},batch_size=256,average_checkpoints=3,{changes}",
         "train_steps": UPDATES,
         "local_eval_frequency": 10,
         "log_step_count_steps": 1,

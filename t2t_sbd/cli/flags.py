@@ -1,6 +1,7 @@
 """From a class of options to a command line's flags and their help."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from absl import flags
@@ -8,7 +9,7 @@ from absl import flags
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.errors import UserError
 from t2t_sbd.hyperparameters import HParams
-from t2t_sbd.settings import Options, Settings
+from t2t_sbd.settings import Options, Setting, Settings
 
 Given = TypeVar("Given", bound=Options)
 
@@ -20,7 +21,7 @@ def parse(options: type[Given], arguments: Sequence[str]) -> Given:
     values, declared = flags.FlagValues(), options.declared()
     values.set_gnu_getopt()
     for name, each in declared.items():
-        kind = "bool" if each.kind is bool else "multi_string" if each.repeats else "string"
+        kind = "bool" if each.kind is bool else "multi_string"
         getattr(flags, f"DEFINE_{kind}")(name, None, each.help, flag_values=values)
     try:
         _, *rest = values(["", *arguments])
@@ -33,8 +34,17 @@ def parse(options: type[Given], arguments: Sequence[str]) -> Given:
     given: dict[str, Any] = {}
     for name, each in declared.items():
         if (value := values[name].value) is not None:
-            given[name] = [*map(each.parse, value)] if each.repeats else each.parse(str(value))
+            given[name] = value if each.kind is bool else _value(each, value)
     return options.of(**given)
+
+
+def _value(declared: Setting, texts: Sequence[str]) -> Any:
+    """Return a flag's value. A later number or name replaces an earlier, but no file is lost."""
+    if declared.repeats:
+        return [*map(declared.parse, texts)]
+    if declared.kind is Path and len(set(texts)) > 1:
+        raise UserError(f"{declared.label} takes one path, not {' and '.join(texts)}.")
+    return declared.parse(texts[-1])
 
 
 def describe(options: type[Options]) -> str:

@@ -23,7 +23,8 @@ class Flags(TrainOptions):
 
 
 def _run(flags: Flags) -> None:
-    keywords = flags.values()
+    # To `train`, an empty list would be a corpus of no pairs.
+    keywords = {name: value for name, value in flags.values().items() if value != []}
     if keywords.pop("registry_help"):
         start(gpu="none")
         flags.import_plug_in()

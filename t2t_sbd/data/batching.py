@@ -27,6 +27,13 @@ IdPair = tuple[Sequence[int], Sequence[int]]
 """A source and its target as ids, each with its EOS."""
 
 
+class Extra(NamedTuple):
+    """Pairs without features, of which each block gains `share` times its own size."""
+
+    pairs: Sequence[IdPair]
+    share: float
+
+
 class Position(NamedTuple):
     """Where the stream stands."""
 
@@ -61,10 +68,7 @@ class Buckets:
 
 
 class BatchStream:
-    """The batches of prepared data, with the named `Batch.features`.
-
-    Each block gains `extra_share` times its size in pairs from `extra`, which have no features.
-    """
+    """The batches of prepared data, with the named `Batch.features`."""
 
     def __init__(
         self,
@@ -72,11 +76,10 @@ class BatchStream:
         buckets: Buckets,
         seed: int,
         features: Sequence[str] = (),
-        extra: Sequence[IdPair] = (),
-        extra_share: float = 0.0,
+        extras: Sequence[Extra] = (),
     ) -> None:
-        self._extra = [_ragged([pair[side] for pair in extra]) for side in (0, 1)]
-        self._extra_share = extra_share if extra else 0.0
+        self._extras = [extra for extra in extras if extra.pairs]
+        self._extra_ids = [[*map(_ragged, zip(*pairs, strict=True))] for pairs, _ in self._extras]
         longest = min(buckets.max_length, len(data.length_counts) - 1)
         self._data = data
         self._buckets = dataclasses.replace(buckets, max_length=longest)
@@ -96,7 +99,9 @@ class BatchStream:
     def batches_per_epoch(self) -> int:
         """About how many batches hold every pair once."""
         batches = (self._counts / self._buckets.rows()[: len(self._counts)]).sum()
-        return math.ceil(batches * (1 + self._extra_share))
+        size = sum(self._data.length_counts) / self._blocks
+        added = sum(min(share, len(pairs) / size) for pairs, share in self._extras)
+        return math.ceil(batches * (1 + added))
 
     def read(self, start: Position) -> Generator[tuple[Batch, Position], None, None]:
         """Yield each batch from `start` on, with the position after it."""
@@ -132,20 +137,23 @@ class BatchStream:
             parsed = tf.io.parse_example(serialized, wanted)  # A missing feature is read as empty.
             pairs = Batch(parsed.pop(names[0]), parsed.pop(names[1]), parsed)
             pairs = pairs.map(lambda ids: tf.cast(ids, tf.int32))
-            return block, self._with_extra(block, pairs) if self._extra_share else pairs
+            return block, self._with_extras(block, pairs)
 
         return records.batch(sum(self._data.length_counts)).map(parse)
 
-    def _with_extra(self, block: tf.Tensor, pairs: Batch) -> Batch:
-        count = tf.cast(self._extra_share * tf.cast(pairs.source.nrows(), tf.float32), tf.int32)
-        # The key is negative, so that it is that of no other shuffle.
-        rows = self._shuffled(tf.range(self._extra[0].nrows(tf.int32)), -1 - block, use=0)[:count]
-        source, target = (tf.gather(side, rows) for side in self._extra)
-        return Batch(
-            tf.concat([pairs.source, source], 0),
-            tf.concat([pairs.target, target], 0),
-            {name: tf.concat([ids, 0 * target], 0) for name, ids in pairs.features.items()},
-        )
+    def _with_extras(self, block: tf.Tensor, pairs: Batch) -> Batch:
+        size = tf.cast(pairs.source.nrows(), tf.float32)
+        for use, (extra, sides) in enumerate(zip(self._extras, self._extra_ids, strict=True)):
+            # The key is negative, so that it is that of no other shuffle.
+            rows = self._shuffled(tf.range(len(extra.pairs)), -1 - block, use)
+            rows = rows[: tf.cast(extra.share * size, tf.int32)]
+            source, target = (tf.gather(side, rows) for side in sides)
+            pairs = Batch(
+                tf.concat([pairs.source, source], 0),
+                tf.concat([pairs.target, target], 0),
+                {name: tf.concat([ids, 0 * target], 0) for name, ids in pairs.features.items()},
+            )
+        return pairs
 
     def _cut(self, block: tf.Tensor, pairs: Batch) -> tf.data.Dataset:
         """Return the row numbers of each of a block's batches."""

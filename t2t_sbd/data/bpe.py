@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import sentencepiece
+from sentencepiece import sentencepiece_model_pb2
 
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.errors import UserError
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 _UNKNOWN = 2
 _RESERVED = 3 + 256  # PAD, EOS, the unknown piece that SentencePiece insists on, and the bytes
 _CHARACTER_COVERAGE = 0.9995  # rarer characters are spelt as bytes
+_NEW_SCRIPT = 0.01  # the share of a text's characters that must lack a piece
 
 
 class BpeVocabulary(Vocabulary):
@@ -88,6 +90,31 @@ def learn_bpe(sentences: Sequence[str], size: int | None, corpus_bytes: int) -> 
     if vocabulary.size < size:
         log.info("The corpus cannot fill %d pieces; lowered to %d.", size, vocabulary.size)
     return vocabulary
+
+
+def grow_bpe(
+    vocabulary: BpeVocabulary, sentences: Sequence[str], corpus_bytes: int
+) -> BpeVocabulary:
+    """Add pieces for the characters that a vocabulary lacks, if they are common in the sentences.
+
+    Every old piece keeps its id, and text without those characters keeps its pieces.
+    """
+    counts = collections.Counter(itertools.chain.from_iterable(sentences))
+    lacking = counts.keys() - {" ", *vocabulary.pieces}
+    if sum(counts[character] for character in lacking) < _NEW_SCRIPT * counts.total():
+        return vocabulary
+    model, learnt = (
+        sentencepiece_model_pb2.ModelProto.FromString(each.content)  # type: ignore[attr-defined]
+        for each in (vocabulary, learn_bpe(sentences, None, corpus_bytes))
+    )
+    lowest = min(piece.score for piece in model.pieces)  # So the old merges come first.
+    for piece in learnt.pieces:
+        if piece.type == piece.NORMAL and lacking.intersection(piece.piece):
+            model.pieces.add(piece=piece.piece, score=lowest - 1 + piece.score)
+    log.info(
+        "The vocabulary grows by %d pieces for a new script.", len(model.pieces) - vocabulary.size
+    )
+    return BpeVocabulary(model.SerializeToString())
 
 
 def _count_common_characters(sentences: Sequence[str]) -> int:

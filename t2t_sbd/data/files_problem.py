@@ -8,7 +8,7 @@ from pathlib import Path
 
 from t2t_sbd.data.compression import extension
 from t2t_sbd.data.digests import file_digest
-from t2t_sbd.data.formats.languages import language_code, without_region
+from t2t_sbd.data.formats.languages import language_code, names_a_language, without_region
 from t2t_sbd.data.formats.rows import Sides, good_rows
 from t2t_sbd.data.formats.selection import Selection
 from t2t_sbd.data.pair_files import read_rows
@@ -74,6 +74,12 @@ class FilesProblem(Problem):
                 )
             parts += [f"{extension(path)} {is_marked_up(path)}", file_digest(path)]
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+
+    def direction(self) -> Sequence[str]:
+        """Return the two languages, if they are given, or named in or by the training files."""
+        suffixes = [extension(path)[1:] for path in self.train]
+        named = len(set(suffixes)) == 2 and all(map(names_a_language, suffixes))
+        return self._direction().for_dev().languages or (suffixes if named else ())
 
     def _direction(self) -> Selection:
         """Return the selection after the training file's first rows, which name its languages."""

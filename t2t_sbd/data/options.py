@@ -1,9 +1,10 @@
 """The options that name a corpus, which preparation and training share."""
 
 import dataclasses
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from t2t_sbd.data.parses import SPACY
 from t2t_sbd.data.store import DEFAULT_MAX_LENGTH, Origin
@@ -19,14 +20,19 @@ class DataOptions(PlugInOptions):
     """Where the text is, and where its prepared form goes."""
 
     problem: str | None = setting(None, "A registered corpus; the suffix _rev swaps its sides.")
-    source: Path | None = setting(None, "Training sentences, one a line.")
-    target: Path | None = setting(None, "Their translations, line for line.")
-    dev_source: Path | None = setting(None, "Dev sentences. Without them, some pairs are held out.")
-    dev_target: Path | None = setting(None, "Their translations.")
-    corpus: Path | None = setting(
-        None, "Both sides in one file: TSV, CSV, xlsx, JSON Lines, Parquet, TMX, XLIFF, PO or XML."
+    source: tuple[Path, ...] = setting((), "Training sentences, one a line. It may be repeated.")
+    target: tuple[Path, ...] = setting((), "Their translations, line for line.")
+    dev_source: tuple[Path, ...] = setting(
+        (), "Dev sentences. Without them, some pairs are held out. The first set chooses the model."
     )
-    dev_corpus: Path | None = setting(None, "A dev set in one such file.")
+    dev_target: tuple[Path, ...] = setting((), "Their translations.")
+    corpus: tuple[Path, ...] = setting(
+        (), "Both sides in one file: TSV, CSV, xlsx, JSON Lines, Parquet, TMX, XLIFF, PO or XML."
+    )
+    dev_corpus: tuple[Path, ...] = setting((), "A dev set in one such file.")
+    corpus_weights: tuple[str, ...] = setting(
+        (), "The corpora's shares of the pairs, as in 3,1: each --source, then each --corpus."
+    )
     languages: tuple[str, ...] = setting(
         (), "Source and target, as in en,de, for a file that names its languages."
     )
@@ -60,12 +66,14 @@ class DataOptions(PlugInOptions):
             raise UserError("Dev files need training files too: give --source and --target.")
         languages = _two("--languages", self.languages, "codes, as in en,de")
         columns = _two("--columns", self.columns, "names or numbers from 1, as in 2,4")
-        if (languages or columns) and 1 not in (len(set(train)), len(set(dev))):
+        if (languages or columns) and all(len(set(files)) > 1 for files in train + dev):
             flag = "--languages" if languages else "--columns"
             raise UserError(f"{flag} chooses within a --corpus or a --dev_corpus. Drop it.")
-        if self.problem:
-            return Origin(problem=self.problem)
-        return Origin("", train, dev, languages, columns=columns) if train else None
+        weights = _weights(self.corpus_weights, len(train))
+        if not train:
+            return Origin(problem=self.problem) if self.problem else None
+        more: Any = {"more_train": train[1:], "more_dev": dev[1:], "weights": weights}
+        return Origin("", train[0], dev[0] if dev else (), languages, columns=columns, **more)
 
     def with_parses(self, origin: Origin, wanted: bool | None = None) -> Origin:
         """Add the parses that are named or lie beside the target; by default, if there are any."""
@@ -76,7 +84,10 @@ class DataOptions(PlugInOptions):
             if named:
                 raise UserError("This set reads no parses. Drop them, or choose one that does.")
             return origin
-        beside = (Path(f"{p}.conllu{gz}") for p in origin.train[-1:] for gz in ("", ".gz"))
+        if origin.weights and self.target_parses:
+            raise UserError("--target_parses cannot follow --corpus_weights. Use --spacy_model.")
+        targets = () if origin.more_train else origin.train[-1:]
+        beside = (Path(f"{p}.conllu{gz}") for p in targets for gz in ("", ".gz"))
         found = named or origin.parses or next(filter(Path.is_file, beside), "")
         if wanted and not found:
             raise UserError("This set reads parses. Give --target_parses or --spacy_model.")
@@ -109,11 +120,24 @@ def _two(flag: str, given: tuple[str, ...], what: str) -> tuple[str, ...]:
     return items
 
 
+def _weights(given: tuple[str, ...], corpora: int) -> tuple[float, ...]:
+    try:
+        weights = tuple(map(float, split_items(given)))
+    except ValueError:
+        weights = ()
+    if given and not (0 < len(weights) == corpora and all(0 < w < math.inf for w in weights)):
+        raise UserError(
+            f"--corpus_weights takes a number above 0 for each --source or --corpus, of which "
+            f"there are {corpora}; not {','.join(given)}."
+        )
+    return weights if corpora > 1 else ()
+
+
 def _files(
-    prefix: str, source: Path | None, target: Path | None, corpus: Path | None
-) -> tuple[str, ...]:
-    if bool(source) != bool(target):
-        raise UserError(f"--{prefix}source and --{prefix}target go together. Give both.")
-    if corpus and source:
-        raise UserError(f"Give --{prefix}corpus or --{prefix}source and its target, not both.")
-    return tuple(str(path.absolute()) for path in (source, target, corpus) if path)
+    prefix: str, sources: Sequence[Path], targets: Sequence[Path], corpora: Sequence[Path]
+) -> tuple[tuple[str, ...], ...]:
+    """Return the absolute paths of each corpus: two, or one."""
+    if len(sources) != len(targets):
+        raise UserError(f"--{prefix}source and --{prefix}target go together. Give as many of each.")
+    every = [*zip(sources, targets, strict=True), *([corpus] for corpus in corpora)]
+    return tuple(tuple(str(path.absolute()) for path in files) for files in every)

@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 from t2t_sbd.data import parses
 from t2t_sbd.data.batch import PARENTS
-from t2t_sbd.data.bpe import learn_bpe
+from t2t_sbd.data.bpe import BpeVocabulary, grow_bpe, learn_bpe
 from t2t_sbd.data.checks import DevOverlap, side_warnings
 from t2t_sbd.data.lines import compose
 from t2t_sbd.data.prepared import PreparedData, write_split
@@ -56,29 +56,38 @@ class Preparation:
         self._max_length = max_length
         self._tally = _Tally()
 
-    def write(self, folder: Path, vocabulary: Vocabulary | int | None) -> dict[str, Any]:
+    def write(
+        self, folder: Path, vocabulary: Vocabulary | int | None, grow: bool = False
+    ) -> dict[str, Any]:
         """Fill `folder`, with the given vocabulary or a new one of the given size.
 
-        Return the facts for its manifest.
+        With `grow`, a given one gains any script that it lacks. Return the facts for the manifest.
         """
         dev = _clean_split(self._problem.dev_pairs(self._tmp_dir))
+        others = {
+            k: _clean_split(v) for k, v in self._problem.other_dev_sets(self._tmp_dir).items()
+        }
         with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n", dir=folder) as spool:
             sample, count, size = self._spool(spool)
             held_out = [] if dev else _hold_out(sample, count)
             held_sources = {source for source, _ in held_out}
+            kept = (pair for pair in sample if pair[0] not in held_sources)
+            sentences = [side[:_SAMPLE_CHARACTERS] for pair in kept for side in pair]
             if not isinstance(vocabulary, Vocabulary):
-                kept = (pair for pair in sample if pair[0] not in held_sources)
-                sentences = [side[:_SAMPLE_CHARACTERS] for pair in kept for side in pair]
                 vocabulary = learn_bpe(sentences, vocabulary, size)
+            elif grow and isinstance(vocabulary, BpeVocabulary):
+                vocabulary = grow_bpe(vocabulary, sentences, size)
             spool.seek(0)
             rows = map(json.loads, _progress(spool, "Encoding", count))
-            overlap = DevOverlap(dev)
+            overlap = DevOverlap([*dev, *itertools.chain(*others.values())])
             examples = self._examples(rows, vocabulary, held_sources, overlap)
             shards = write_shards(folder, examples, count, _SEED)
 
         self._report(len(held_out), vocabulary)
         vocabulary.save(folder)
         write_split(folder, "dev", dev or held_out)
+        for number, pairs in enumerate(others.values(), start=2):
+            write_split(folder, f"dev-{number}", pairs)
         if test := _clean_split(self._problem.test_pairs(self._tmp_dir)):
             write_split(folder, "test", test)
         tally = self._tally
@@ -87,6 +96,7 @@ class Preparation:
             "digest": tally.digest.hexdigest(),
             "shards": {shard.name: shard.stat().st_size for shard in shards},
             "length_counts": [tally.lengths[n] for n in range(max(tally.lengths) + 1)],
+            "other_dev": list(others),
             "dropped": dict(tally.dropped),
             "also_in_dev": overlap.pairs,
             "warnings": [*side_warnings(sample, dev), *overlap.warnings()],

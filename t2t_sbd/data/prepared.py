@@ -37,6 +37,8 @@ class PreparedData:
     problem: Problem | None = None
     """What it was made from, unless that was tensor2tensor's shards."""
     swapped: bool = False
+    other_dev: dict[str, list[Pair]] = dataclasses.field(default_factory=dict)
+    """Further dev sets, by name."""
 
     @classmethod
     def open(cls, folder: Path) -> "PreparedData":
@@ -53,13 +55,20 @@ class PreparedData:
             length_counts=manifest["length_counts"],
             digest=manifest["digest"],
             dev=read_split(folder, "dev"),
+            other_dev={
+                name: read_split(folder, f"dev-{number}")
+                for number, name in enumerate(manifest.get("other_dev", ()), start=2)
+            },
         )
 
     def reversed(self) -> "PreparedData":
         """Return the same corpus from target to source, as the suffix _rev asks."""
         dev = [(target, source) for source, target in self.dev]
         tokenize = "none" if self.bleu_tokenize == "none" else None  # others are for one language
-        return dataclasses.replace(self, dev=dev, swapped=not self.swapped, bleu_tokenize=tokenize)
+        others = {name: [(t, s) for s, t in pairs] for name, pairs in self.other_dev.items()}
+        return dataclasses.replace(
+            self, dev=dev, other_dev=others, swapped=not self.swapped, bleu_tokenize=tokenize
+        )
 
 
 def damaged(what: object, folder: Path) -> UserError:

@@ -37,6 +37,10 @@ class Problem:
         """Return the dev set. With none, a small one is held out of the training pairs."""
         return ()
 
+    def other_dev_sets(self, tmp_dir: Path) -> dict[str, Iterable[Pair]]:
+        """Return further dev sets by name. Each gets its curves, and none chooses a checkpoint."""
+        return {}
+
     def test_pairs(self, tmp_dir: Path) -> Iterable[Pair]:
         """Return pairs to write beside the prepared data. Training never reads them."""
         return ()
@@ -47,7 +51,8 @@ class Problem:
         The default reads every pair. Override it if you know a quicker way.
         """
         digest = hashlib.sha256()
-        for split in (self.train_pairs, self.dev_pairs, self.test_pairs):
-            for pair in itertools.chain(split(tmp_dir), [()]):
+        splits = [split(tmp_dir) for split in (self.train_pairs, self.dev_pairs, self.test_pairs)]
+        for split in [*splits, *self.other_dev_sets(tmp_dir).values()]:
+            for pair in itertools.chain(split, [()]):
                 digest.update(ascii(pair).encode())
         return digest.hexdigest()

@@ -16,6 +16,7 @@ import filelock
 from t2t_sbd import atomic, registry
 from t2t_sbd.data.digests import file_digest
 from t2t_sbd.data.files_problem import FilesProblem
+from t2t_sbd.data.mixture import Mixture
 from t2t_sbd.data.parses import SPACY
 from t2t_sbd.data.prepared import FORMAT_VERSION, MANIFEST, PreparedData, read_manifest
 from t2t_sbd.data.problem import Problem
@@ -43,12 +44,21 @@ class Origin:
     parses: str = ""
     """Of the training targets: a CoNLL-U file, or "spacy:" and a model's name."""
     columns: tuple[str, ...] = ()
+    more_train: tuple[tuple[str, ...], ...] = ()
+    more_dev: tuple[tuple[str, ...], ...] = ()
+    """With `more_train`, the files of each further corpus."""
+    weights: tuple[float, ...] = ()
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Origin":
         """Read what a manifest or a run stored."""
-        fields: Any = {k: v if isinstance(v, str) else tuple(v) for k, v in stored.items()}
-        return cls(**fields)
+        return cls(**{name: _frozen(value) for name, value in stored.items()})
+
+    @property
+    def files(self) -> list[Path]:
+        """All the files that it names, but for the parses."""
+        every = (self.train, self.dev, *self.more_train, *self.more_dev)
+        return [Path(file) for files in every for file in files]
 
     @property
     def reverse(self) -> bool:
@@ -63,8 +73,15 @@ class Origin:
         """Return the `Problem` that reads this text."""
         if self.problem:
             return registry.problems[self.problem]()
-        train, dev = [*map(Path, self.train)], [*map(Path, self.dev)]
-        return FilesProblem(train, dev, self.languages, self.columns)
+        train = [[*map(Path, files)] for files in (self.train, *self.more_train)]
+        dev = [[*map(Path, files)] for files in (self.dev, *self.more_dev) if files]
+        if self.more_train or self.more_dev:
+            return Mixture(train, dev, self.weights, self.languages, self.columns)
+        return FilesProblem(train[0], dev[0] if dev else [], self.languages, self.columns)
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
 class DataStore:
@@ -85,15 +102,17 @@ class DataStore:
         vocabulary: Vocabulary | int | None = None,
         max_length: int = DEFAULT_MAX_LENGTH,
         used_before: str = "",
+        grow: bool = False,
     ) -> PreparedData:
         """Return the origin's text as it is now, under a given vocabulary, a given size, or any.
 
-        `used_before` names the folder to prefer, if it still serves.
+        `used_before` names the folder to prefer, if it still serves. With `grow`, a given
+        vocabulary gains pieces if the text is in a script that it lacks.
         """
         if origin.reverse and origin.parses:
             raise UserError("Parses are of a problem's own targets. Drop _rev.")
         if origin.reverse:
-            return self.get(origin.forward(), vocabulary, max_length, used_before).reversed()
+            return self.get(origin.forward(), vocabulary, max_length, used_before, grow).reversed()
         if origin.problem and (original := self._original_records(origin, vocabulary)):
             return original
         problem = origin.make_problem()
@@ -111,7 +130,7 @@ class DataStore:
             fingerprint = f"{problem.name} {problem.fingerprint(tmp_dir)}{_parses_key(origin)}"
         except FileNotFoundError as error:
             # With some files left, those may have changed, and nothing would show it.
-            if not earlier or any(Path(file).exists() for file in origin.train + origin.dev):
+            if not earlier or any(file.exists() for file in origin.files):
                 raise
             log.info("The raw text (%s) is gone; using what was prepared.", error.filename)
             return _open(earlier[0], problem)
@@ -125,7 +144,8 @@ class DataStore:
                     )
                 return _open(folder, problem)
         vocabulary = vocabulary or problem.approx_vocab_size
-        return _open(self._make(origin, fingerprint, vocabulary, max_length, tmp_dir), problem)
+        folder = self._make(origin, fingerprint, vocabulary, max_length, tmp_dir, grow)
+        return _open(folder, problem)
 
     def _is_read_alike(self, origin: Origin, folder: Path, manifest: dict[str, Any]) -> bool:
         """Return whether today's readers find in the files the pairs that a folder was made of.
@@ -192,6 +212,7 @@ class DataStore:
         vocabulary: Vocabulary | int | None,
         max_length: int,
         tmp_dir: Path,
+        grow: bool,
     ) -> Path:
         from t2t_sbd.data.preparation import Preparation
 
@@ -200,7 +221,7 @@ class DataStore:
             "fingerprint": fingerprint,
             "max_length": max_length,
             "vocab_size": vocabulary.digest if isinstance(vocabulary, Vocabulary) else vocabulary,
-        }
+        } | ({"grow": True} if grow else {})
         folder = self._folder_for(problem, request)
         request["readers"] = _READERS_VERSION
         if folder.exists() and not _has_our_readers(read_manifest(folder) or {}):
@@ -213,7 +234,7 @@ class DataStore:
             with atomic.publishing(folder) as new:
                 new.mkdir()
                 facts = Preparation(problem, tmp_dir, max_length, origin.parses).write(
-                    new, vocabulary
+                    new, vocabulary, grow
                 )
                 manifest = {
                     "format_version": FORMAT_VERSION,

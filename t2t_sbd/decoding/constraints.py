@@ -23,7 +23,7 @@ _PERIODS = np.arange(1, 17, dtype="int32")
 _MOST_REPEATED = np.where(_PERIODS < 3, 3 * _PERIODS, np.where(_PERIODS < 8, 2 * _PERIODS, 14))
 """By the length of a unit: how many tokens in a row may not all equal the one a unit before. So a
 short unit cannot come four times running, a longer one three times, and a phrase hardly twice."""
-_TOKEN_COST, _DIGIT_COST = 4, 1  # Digits use the allowance up more slowly: a million has six zeros.
+_TOKEN_COST, _ZERO_COST = 4, 1  # Zeros use the allowance up more slowly: a million has six.
 _CHANCES = 2  # A hypothesis that runs into a limit more often than this is made to end.
 _FIELDS = [1, 1, 1, len(_PERIODS), len(_PERIODS)]
 
@@ -38,11 +38,11 @@ class Constraints:
     Args:
         byte_values: for each id, the byte that it stands for, or -1.
         unwritten: ids that may never come.
-        digits: ids that spell only digits.
+        zeros: ids that spell only zeros.
     """
 
     def __init__(
-        self, byte_values: Sequence[int], unwritten: Sequence[int], digits: Sequence[int] = ()
+        self, byte_values: Sequence[int], unwritten: Sequence[int], zeros: Sequence[int] = ()
     ) -> None:
         values = np.array(byte_values)
         self._moves = np.full((len(_UTF8), len(values)), -1, "int32")
@@ -52,7 +52,7 @@ class Constraints:
                 self._moves[state, (low <= values) & (values <= high)] = following
         self._moves[:, unwritten] = -1
         self._costs = np.full(len(values), _TOKEN_COST, "int32")
-        self._costs[list(digits)] = _DIGIT_COST
+        self._costs[list(zeros)] = _ZERO_COST
         self._bits = np.zeros(len(values), "int32")
         for bit, placeholder in enumerate(PLACEHOLDERS):
             self._bits[values == ord(placeholder)] = 1 << bit
@@ -63,8 +63,8 @@ class Constraints:
         values = vocabulary.byte_values
         controls = [i for i, b in enumerate(values) if 0 <= b < 0x20 and chr(b) not in PLACEHOLDERS]
         pieces = (chr(b) if b >= 0 else p for p, b in zip(vocabulary.pieces, values, strict=True))
-        digits = [index for index, piece in enumerate(pieces) if piece.isdecimal()]
-        return cls(values, [*vocabulary.UNWRITTEN, *controls], digits)
+        zeros = [index for index, piece in enumerate(pieces) if set(piece) == {"0"}]
+        return cls(values, [*vocabulary.UNWRITTEN, *controls], zeros)
 
     def allowance(self, source: tf.Tensor) -> tf.Tensor:
         """Return [batch, 16]: the limits for each source, which grow if it repeats itself."""
@@ -75,8 +75,9 @@ class Constraints:
         # The places of one stretch of repetition share their count of earlier differences.
         sums = tf.cumsum(tf.cast(~same, tf.int32), axis=2)
         runs = places - tf.searchsorted(sums, sums)
-        longest = tf.reduce_max(tf.where(runs >= _PERIODS[:, None], runs, 0), axis=[1, 2])
-        return _TOKEN_COST * (_MOST_REPEATED.astype("int32") + 2 * longest[:, None])
+        runs = tf.where(runs >= np.maximum(2, _PERIODS)[:, None], runs, 0)  # Not a double letter.
+        longest = tf.reduce_max(runs * tf.gather(self._costs, source)[:, None], axis=[1, 2])
+        return _TOKEN_COST * _MOST_REPEATED.astype("int32") + 2 * longest[:, None]
 
     def start(self, source: tf.Tensor, allowance: tf.Tensor, beam: int) -> tf.Tensor:
         """Return the states [batch, beam, 35] before the first token."""

@@ -19,6 +19,8 @@ class Point:
     updates_per_epoch: float = math.inf
     inherited: bool = False
     """Whether the model translated from the start, with the weights of --warm_start_from."""
+    earlier_updates: int = 0
+    """If that run was of this model and left a `state`, which this one took over: its updates."""
     problem: Any = None
     """The corpus's `Problem`, if it has one. Its attributes may suggest values for settings."""
     state: Mapping[str, Any] = dataclasses.field(default_factory=dict)

@@ -78,6 +78,8 @@ class TransformerSbd(Transformer):
         """Let the teacher learn alone up to update w, and then fade."""
         if not self.hparams.sbd_annealing:
             return Phase(self._weights(1.0, 1.0, 1.0))  # Eq. 8
+        if not self.hparams.sbd_warm_steps:  # A parent's teacher goes on fading.
+            point = dataclasses.replace(point, update=point.update + point.earlier_updates)
         w = self._teacher_updates(point)
         λ = max(min(1.0, (w or math.inf) / point.update), self.hparams.sbd_lambda_floor)  # Eq. 11
         weights = self._weights((1 - λ) ** 2, λ, (1 - λ) * λ)  # Eq. 10

@@ -122,15 +122,15 @@ class Checkpoints:
             every[-1].require_translating()
         return sorted((c for c in every if not c.info.cannot_translate), key=_merit, reverse=True)
 
-    def last_evaluated(self, update: int) -> int:
-        """Return the update of the newest evaluated checkpoint up to `update`, or 0."""
+    def last_evaluated(self, update: int, default: int) -> int:
+        """Return the update of the newest evaluated checkpoint up to `update`, if any."""
         regular = (c.info.update for c in self.numbered() if not c.info.interrupted)
-        return max((number for number in regular if number <= update), default=0)
+        return max((number for number in regular if number <= update), default=default)
 
     def last(self, count: int) -> list[Checkpoint]:
         """Return the newest checkpoints that an average may take."""
         fit = [c for c in self.numbered() if not (c.info.cannot_translate or c.info.interrupted)]
-        return fit[-count:]
+        return [checkpoint for checkpoint in fit if checkpoint.info.update][-count:]
 
     def save(self, info: Info, weights: Arrays, optimizer: Arrays | None = None) -> Checkpoint:
         """Write a checkpoint. One of the same name stays until the new one is safely on disk."""

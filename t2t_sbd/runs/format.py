@@ -72,6 +72,8 @@ class Progress:
     """Whether the model translated from the start, with another run's weights."""
     model_state: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The `state` of the last update's phase."""
+    earlier_updates: int = 0
+    """The updates that led to the first `model_state`, if that was another run's."""
     idle: bool = False
     """Whether the weights that translate learnt nothing in that phase."""
     best_bleu: float = -1.0

@@ -11,12 +11,14 @@ import keras
 import numpy as np
 
 from t2t_sbd.budget import Budget
-from t2t_sbd.data.batching import BatchStream, Buckets
+from t2t_sbd.data.batching import BatchStream, Buckets, Extra
 from t2t_sbd.data.copying import copy_examples
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.errors import UserError
 from t2t_sbd.models.base import build_model
+from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.format import Progress
+from t2t_sbd.training.fine_tuning import parent_dev, replayed_pairs
 from t2t_sbd.training.job import Job
 from t2t_sbd.training.loop import Loop
 from t2t_sbd.training.memory import require_memory
@@ -42,8 +44,7 @@ def run_job(job: Job) -> None:
         if not replicas.is_chief:
             data = job.prepare_data()
         budget = _budget(job, data, replicas)
-        if job.start.is_automatic:
-            job = job.fitted(budget)
+        job = job.fitted(budget, data)
         loop = _assemble(job, data, replicas)
         if loop.end:
             _announce_finished(job, loop.end)
@@ -53,8 +54,10 @@ def run_job(job: Job) -> None:
             if not loop.end:  # Up to here, a refused command has changed nothing.
                 job.write(data)
             keep = job.options.keep_checkpoint_max or 1
+            parent = job.start.record.parent
+            others = data.other_dev | (parent_dev(RunFolder(parent), data) if parent else {})
             loop.recorder = Recorder(
-                job.run, loop.updater, loop.progress.update, loop.evaluated, keep
+                job.run, loop.updater, loop.progress.update, loop.evaluated, keep, others
             )
             stack.callback(loop.recorder.summaries.close)
         loop.run()
@@ -78,9 +81,13 @@ def _assemble(job: Job, data: PreparedData, replicas: Replicas) -> Loop:
     updater, progress = _restore(job, data.vocabulary.size, replicas)
     multiple = 8 if replicas.on_gpu or hparams.xla else 1
     buckets = Buckets(hparams.batch_size, hparams.max_length, multiple, few=hparams.xla)
-    extra = copy_examples(data, progress.seed) if hparams.copy_examples else []
+    extras = []
+    if hparams.copy_examples:
+        extras.append(Extra(copy_examples(data, progress.seed), hparams.copy_examples))
+    if hparams.replay and (parent := job.start.record.parent):
+        extras.append(Extra(replayed_pairs(RunFolder(parent), data), hparams.replay))
     features = updater.model.batch_features(hparams)
-    stream = BatchStream(data, buckets, progress.seed, features, extra, hparams.copy_examples)
+    stream = BatchStream(data, buckets, progress.seed, features, extras)
     batches_per_update = replicas.count * hparams.optimizer_multistep_accumulate_steps
     updates_per_epoch = stream.batches_per_epoch / batches_per_update
     return Loop(
@@ -89,7 +96,10 @@ def _assemble(job: Job, data: PreparedData, replicas: Replicas) -> Loop:
         stream=stream,
         plan=Plan.make(hparams, job.options, updates_per_epoch, data.problem),
         progress=progress,
-        evaluated=job.run.checkpoints.last_evaluated(progress.update),
+        # A parent's weights are scored as update 0, so that the run cannot end with worse ones.
+        evaluated=job.run.checkpoints.last_evaluated(
+            progress.update, -1 if progress.inherited else 0
+        ),
         recorder=None,
     )
 
@@ -142,6 +152,9 @@ def _announce(job: Job, loop: Loop, budget: Budget) -> None:
     )
     if job.start.is_automatic:
         _announce_choices(job, loop, budget)
+    elif job.start.record.parent:
+        peak = learning_rate(job.hparams, job.hparams.learning_rate_warmup_steps + 1)
+        log.info("The learning rate peaks at %.2g.", peak)
     log.info("It ends %s.", loop.plan)
     log.info("Watch it with: tensorboard --logdir=%s", shlex.quote(str(job.run.path)))
 

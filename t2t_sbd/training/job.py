@@ -69,20 +69,20 @@ class Job:
         if self.origin.parses and isinstance(self.start.vocabulary, SubwordVocabulary):
             raise UserError("Parses can only be aligned to a SentencePiece vocabulary's pieces.")
         used_before = self.start.record.data.get("folder", "")
-        data = self.store.get(
-            self.origin, self.start.vocabulary, self.hparams.max_length, used_before
-        )
+        wanted = (self.origin, self.start.vocabulary, self.hparams.max_length, used_before)
+        data = self.store.get(*wanted, grow=isinstance(self.start, WarmStarted))
         return self.start.accept(data)
 
-    def fitted(self, budget: Budget) -> "Job":
-        """Return the job with what an automatic set chooses, now that the budget is known."""
-        return dataclasses.replace(self, start=self.start.fitted(budget))
+    def fitted(self, budget: Budget, data: PreparedData) -> "Job":
+        """Return the job with the values that could only be chosen once the data was known."""
+        return dataclasses.replace(self, start=self.start.fitted(budget, data))
 
     def write(self, data: PreparedData) -> None:
         """Write what makes the run folder stand alone."""
         for difference in self.start.changes:
             log.info("Changed: %s.", difference)
-        tokenize = data.bleu_tokenize or default_tokenizer([target for _, target in data.dev])
+        references = [target for _, target in data.dev]
+        tokenize = self.options.bleu_tokenize or data.bleu_tokenize or default_tokenizer(references)
         record = dataclasses.replace(
             self.start.record,
             data={
@@ -135,6 +135,8 @@ def _default_run(options: TrainOptions, origin: Origin) -> RunFolder:
     recipe = Recipe.of(options)
     changes = dict(recipe.changes)
     corpus = origin.problem or "-".join(Path(path).name for path in origin.train)
+    if origin.more_train:
+        corpus += f"-and-{_short_hash([origin.more_train, origin.weights])}"
     parts = [
         recipe.set_name or ("tuned" if options.warm_start_from else DEFAULT_SET),
         changes.pop("model", None),
@@ -145,7 +147,7 @@ def _default_run(options: TrainOptions, origin: Origin) -> RunFolder:
         details.append(f"from-{options.warm_start_from.resolve().name}")
     suffix = ",".join(details)
     if len(suffix) > _LONGEST_SUFFIX or re.search(r"[^\w=,.+-]", suffix):
-        suffix = hashlib.sha256(ascii(suffix).encode()).hexdigest()[:10]
+        suffix = _short_hash(suffix)
     short, full = (
         RunFolder(Path("t2t_runs", "-".join(filter(None, each))))
         for each in (parts, [*parts, suffix])
@@ -160,6 +162,10 @@ def _default_run(options: TrainOptions, origin: Origin) -> RunFolder:
             "These settings start a new run. --output_dir=%s goes on with that one.", short.path
         )
     return full
+
+
+def _short_hash(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:10]
 
 
 def _is_same_run(options: TrainOptions, run: RunFolder) -> bool:

@@ -118,19 +118,19 @@ class Loop:
         """Save, and then evaluate. A signal abandons the evaluation, which a resume repeats."""
         progress, recorder = self.progress, self.recorder
         scores, complete = None, False
+        phase = self._phase or self._model.phase(self.plan.point(progress))
         if recorder:
-            saved = recorder.save(progress, self._phase)
+            saved = recorder.save(progress, phase)
             with interruption.abandoning():
                 if not interruption.signals:
                     scores, complete = recorder.evaluate(saved), True
         if not self._replicas.broadcast_from_chief(complete):
             return
-        if not progress.idle:  # Patience waits until the decoder that translates is learning.
+        if progress.update and not progress.idle:  # Patience waits for the decoder to be learning.
             shared = (scores.bleu, scores.loss) if scores else (0.0, 0.0)
             progress.note_scores(*map(self._replicas.broadcast_from_chief, shared))
         self.evaluated = progress.update
         if recorder:
-            phase = self._phase or self._model.phase(self.plan.point(progress))
             recorder.complete(saved, scores, progress, phase)
 
     def _stop(self, interruption: Interruption) -> None:

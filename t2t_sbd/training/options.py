@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 
 from t2t_sbd.data.options import DEFAULT_DATA_DIR, DataOptions
 from t2t_sbd.errors import UserError
+from t2t_sbd.evaluation.metrics import make_bleu
 from t2t_sbd.settings import Options, setting
 
 _KEPT_CHECKPOINTS = 20
@@ -79,6 +80,9 @@ class TrainOptions(DataOptions, RecipeOptions):
         least=0,
         remembered=True,
     )
+    bleu_tokenize: str | None = setting(
+        None, "sacreBLEU's tokenizer for dev BLEU. By default the references' script decides."
+    )
     warm_start_from: Path | None = setting(
         None, "A run folder whose weights and vocabulary to start from."
     )
@@ -87,6 +91,8 @@ class TrainOptions(DataOptions, RecipeOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.bleu_tokenize:
+            make_bleu(self.bleu_tokenize)  # It refuses one that is unknown or not installed.
         run = self.output_dir
         if run and run.resolve() == (self.data_dir or DEFAULT_DATA_DIR).resolve():
             raise UserError(f"A run cannot lie in --data_dir itself. Try --data_dir={run}/data.")

@@ -62,6 +62,7 @@ class Plan:
             max_seconds=self.seconds,
             updates_per_epoch=self.updates_per_epoch,
             inherited=progress.inherited,
+            earlier_updates=progress.earlier_updates,
             problem=self.problem,
             state=progress.model_state,
         )

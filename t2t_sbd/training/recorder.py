@@ -4,12 +4,13 @@ import contextlib
 import dataclasses
 import logging
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from t2t_sbd import atomic
 from t2t_sbd.data.batch import pad
+from t2t_sbd.data.problem import Pair
 from t2t_sbd.errors import UserError
 from t2t_sbd.layers.context import INFERENCE
 from t2t_sbd.models.phases import Phase
@@ -34,12 +35,19 @@ class Recorder:
     """Making one removes what a killed run wrote after the checkpoint that is resumed."""
 
     def __init__(
-        self, run: RunFolder, updater: Updater, update: int, evaluated: int, keep: int
+        self,
+        run: RunFolder,
+        updater: Updater,
+        update: int,
+        evaluated: int,
+        keep: int,
+        other_dev: Mapping[str, Sequence[Pair]],
     ) -> None:
         self._run = run
         self._model = updater.model
         self._optimizer = updater.optimizer
         self._keep = keep
+        self._other_dev = other_dev
         self._validator = Validator(self._model, run)
         run.checkpoints.set_aside_after(update)
         self._newest = next(reversed(run.checkpoints.numbered()), None)
@@ -78,11 +86,12 @@ class Recorder:
             log.info("update %d: no dev scores, since %s", update, saved.info.cannot_translate)
             return None
         with self._optimizer.averaged():
-            scores = self._validator()
+            scores = self._validator(self._other_dev)
         if not math.isfinite(scores.loss):
             atomic.remove_folder(saved.folder)
             raise diverged(update)
-        log.info("update %d: dev loss %.3f, dev BLEU %.2f", update, scores.loss, scores.bleu)
+        others = "".join(f"; {name}: BLEU {each.bleu:.2f}" for name, each in scores.others.items())
+        log.info("update %d: dev loss %.3f, dev BLEU %.2f%s", update, *scores[:2], others)
         return scores
 
     def complete(
@@ -98,7 +107,7 @@ class Recorder:
         with _writing(update):
             self.summaries.attention(update, attention)
             if scores:
-                self.summaries.scalars(update, {"loss": scores.loss, "bleu": scores.bleu}, dev=True)
+                self.summaries.scalars(update, scores.curves(), dev=True)
                 shown = zip(pairs[:_SAMPLES], scores.translations, strict=False)
                 self.summaries.samples(update, ((*pair, output) for pair, output in shown))
             saved.amend(interrupted=False, progress=progress, **scores.stored() if scores else {})
@@ -116,7 +125,10 @@ class Recorder:
             if self._model.hparams.fit_search and self._run.record.search_fitted_at != update:
                 with _writing(update):
                     choose_length_penalty(self._run, self._model, update)
-            log.info("The decoder and the exporter will use %s.", checkpoints.ranked()[0])
+            best = checkpoints.ranked()[0]
+            log.info("The decoder and the exporter will use %s.", best)
+            if not best.info.update:
+                log.warning("Those are the parent's weights: no later ones did better on dev.")
         else:
             reason = checkpoints.numbered()[-1].info.cannot_translate
             log.warning("The run has ended but cannot translate yet: %s.", reason)

@@ -22,6 +22,7 @@ from t2t_sbd.runs.checkpoints import Checkpoint, UnreadableCheckpoint
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.format import Progress, Record, read_hparams
 from t2t_sbd.runs.loading import set_weights
+from t2t_sbd.training.fine_tuning import tuning_recipe, writes_another_language
 from t2t_sbd.training.optimizer import Optimizer
 from t2t_sbd.training.options import TrainOptions
 from t2t_sbd.training.recipe import DEFAULT_SET, Recipe
@@ -58,8 +59,11 @@ class Fresh:
         record = Record(DEFAULT_SET, decode_defaults=DecodeOptions().remembered())
         self._adopt(record, self._recipe.set_values(self._budget))
 
-    def fitted(self, budget: Budget) -> Self:
-        """Return this start with the values that its automatic set chooses for the budget."""
+    def fitted(self, budget: Budget, data: PreparedData) -> Self:
+        """Return this start with the values that an automatic set chooses for the budget."""
+        return self._resolved_for(budget) if self.is_automatic else self
+
+    def _resolved_for(self, budget: Budget) -> Self:
         fitted = copy.copy(self)
         fitted._budget = budget
         fitted._resolve()
@@ -95,8 +99,20 @@ class WarmStarted(Fresh):
     """A new run with the weights, the vocabulary and the search settings of another."""
 
     def __init__(self, options: TrainOptions, parent: RunFolder) -> None:
-        self._parent = parent
+        self._parent, self._fine_tunes = parent, False
         super().__init__(options)
+
+    def fitted(self, budget: Budget, data: PreparedData) -> Self:
+        """Choose a rate and a length, unless a set is named or much is to be learnt anew."""
+        parent = self._parent
+        if self._recipe.set_name or self.hparams.model != parent.hparams.model:
+            return super().fitted(budget, data)
+        if parent.record.data and writes_another_language(parent.dev, data.dev):
+            log.info("The targets seem to be in a new language, so the parent's recipe is kept.")
+            return self
+        tuning = copy.copy(self)
+        tuning._fine_tunes = True
+        return tuning._resolved_for(budget)
 
     def _resolve(self) -> None:
         parent, theirs = self._parent, self._parent.hparams
@@ -124,7 +140,10 @@ class WarmStarted(Fresh):
     def _base(self, theirs: HParams) -> HParams:
         if self._recipe.set_name is None:
             declared = theirs.declared().items()
-            return theirs.replace(**{name: d.default for name, d in declared if not d.inherited})
+            base = theirs.replace(**{name: d.default for name, d in declared if not d.inherited})
+            # A user's rate or warm-up is meant for the schedule that the parent has.
+            own_rate = any(name.startswith("learning_rate") for name in self._recipe.changes)
+            return tuning_recipe(base, self._budget, own_rate) if self._fine_tunes else base
         base = self._recipe.set_values(self._budget)
         if not (self.is_automatic or self._is_of_parents_family(base)):
             return base
@@ -148,12 +167,21 @@ class WarmStarted(Fresh):
         checkpoint, arrays = self._parent.choose()
         weights = model.named_weights()
         for name in weights.keys() & arrays.keys():
-            weights[name].assign(arrays[name])
+            grown = weights[name].numpy()  # A vocabulary's new rows stay random.
+            grown[tuple(map(slice, arrays[name].shape))] = arrays[name]
+            weights[name].assign(grown)
         optimizer.start_averages()
         log.info("Starting from %s of %s.", checkpoint, self._parent.path)
         training_only = registry.models[self._parent.hparams.model].training_only
         translated_with = {name for name in arrays if name.split("/")[0] not in training_only}
-        return Progress(self.seed, inherited=translated_with == model.translation_weights().keys())
+        progress = Progress(
+            self.seed, inherited=translated_with == model.translation_weights().keys()
+        )
+        theirs = [c.info.progress for c in self._parent.checkpoints.numbered() if c.info.progress]
+        if theirs and theirs[-1].model_state and self._parent.hparams.model == self.hparams.model:
+            progress.model_state = theirs[-1].model_state
+            progress.earlier_updates = theirs[-1].earlier_updates + theirs[-1].update
+        return progress
 
 
 class Resumed(Fresh):
@@ -188,6 +216,11 @@ class Resumed(Fresh):
             )
         if (parent := self._options.warm_start_from) and not _may_be(parent, record.parent):
             raise UserError(f"{run.path} did not start from {parent}. Choose a new --output_dir.")
+        if self._options.bleu_tokenize not in (None, tokenize := record.bleu["tokenize"]):
+            raise UserError(
+                f"{run.path} has --bleu_tokenize={tokenize}, so no other score compares. "
+                f"{self._start_anew}"
+            )
         self.vocabulary = self._options.vocab_size or run.vocabulary
         self.changes = stored.differences(self.hparams, architecture=False)
 

@@ -1,8 +1,9 @@
 """Scoring a model on the dev set, with the same search that the decoder will use."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from t2t_sbd.data.problem import Pair
 from t2t_sbd.decoding.engine import MAX_SCORED_PIECES
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.processing import Processing
@@ -23,6 +24,15 @@ class DevScores(NamedTuple):
     """The cross-entropy per token, without smoothing."""
     bleu: float
     translations: list[str]
+    others: Mapping[str, "DevScores"] = {}
+    """The scores on further dev sets, by name."""
+
+    def curves(self) -> dict[str, float]:
+        """Return the values for TensorBoard, by tag."""
+        values = {"loss": self.loss, "bleu": self.bleu}
+        for name, other in self.others.items():
+            values |= {f"loss/{name}": other.loss, f"bleu/{name}": other.bleu}
+        return values
 
     def stored(self) -> dict[str, Any]:
         """Return the fields that a checkpoint keeps of these scores."""
@@ -39,24 +49,27 @@ class Validator:
         self._bleu = make_bleu(**run.record.bleu)
         options, processing = DecodeOptions.for_run(run, **search), Processing.of([run])
         self._translator = Translator(model, run.vocabulary, options, processing=processing)
-        lengths = run.vocabulary.pair_lengths(self.pairs)
-        # Every pair counts in BLEU. The loss leaves out those too long to hold in memory.
-        self._scorable = [
-            p for p, n in zip(self.pairs, lengths, strict=True) if n <= MAX_SCORED_PIECES
-        ]
 
-    def __call__(self) -> DevScores:
-        """Score the model's weights as they are now."""
-        bleu, translations = self.bleu()
-        scores = self._translator.score(*([p[side] for p in self._scorable] for side in (0, 1)))
+    def __call__(self, others: Mapping[str, Sequence[Pair]] | None = None) -> DevScores:
+        """Score the model's weights as they are now, on the dev set and on any others."""
+        further = {name: self._scores(pairs) for name, pairs in (others or {}).items()}
+        return self._scores(self.pairs)._replace(others=further)
+
+    def _scores(self, pairs: Sequence[Pair]) -> DevScores:
+        bleu, translations = self.bleu(pairs)
+        # Every pair counts in BLEU. The loss leaves out those too long to hold in memory.
+        lengths = self._run.vocabulary.pair_lengths(pairs)
+        scorable = [p for p, n in zip(pairs, lengths, strict=True) if n <= MAX_SCORED_PIECES]
+        scores = self._translator.score(*([p[side] for p in scorable] for side in (0, 1)))
         loss = -sum(s.log_prob for s in scores) / max(1, sum(s.tokens for s in scores))
         return DevScores(loss, bleu, translations)
 
-    def bleu(self) -> tuple[float, list[str]]:
-        """Return the dev BLEU, and the translations that have it."""
-        sources = [s if len(s.encode()) <= MAX_LINE_BYTES else "" for s, _ in self.pairs]
+    def bleu(self, pairs: Sequence[Pair] = ()) -> tuple[float, list[str]]:
+        """Return the BLEU of some pairs or else of the dev set, and the translations with it."""
+        pairs = pairs or self.pairs
+        sources = [s if len(s.encode()) <= MAX_LINE_BYTES else "" for s, _ in pairs]
         translations = self._translator.translate(sources)
-        references = [target for _, target in self.pairs]
+        references = [target for _, target in pairs]
         return self._bleu.corpus_score(translations, [references]).score, translations
 
     def average(self, members: Sequence[Checkpoint]) -> Checkpoint:
