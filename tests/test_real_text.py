@@ -100,7 +100,9 @@ def test_even_a_random_model_neither_loops_nor_breaks_a_character(search):
 
 def test_a_paragraph_and_capitals_translate_as_their_sentences_do(taught):
     each = taught.translate(SOURCES[:4])
-    assert taught.translate(MESSY[:1]) == [" ".join(each[:3]) + "\n\n" + each[3].upper()]
+    assert taught.translate(MESSY[:1]) == [
+        " ".join(each[:3]) + "\n\n" + each[3].replace("ß", "ẞ").upper()
+    ]
     assert taught.translate([SOURCES[0].title()]) == each[:1]
     assert taught.translate(MESSY[:1], process_text=False) != taught.translate(MESSY[:1])
 

@@ -42,7 +42,7 @@ class Harness:
     def __call__(self, texts, model=str):
         prepared = self._prepare(tf.constant(texts, tf.string))
         outputs = [model(source.decode()) for source in prepared.sources.numpy()]
-        restored = self._restore(prepared, tf.constant(outputs, tf.string))
+        restored, _ = self._restore(prepared, tf.constant(outputs, tf.string))
         return [text.decode() for text in join(restored, prepared.rows, len(texts)).numpy()]
 
 
@@ -226,3 +226,29 @@ def test_a_glossary_takes_whole_words_and_the_longest_term():
     assert Harness(glossary=terms)(texts) == [*expected, "A WÜRSTCHEN", "Köter"]
     with pytest.raises(UserError, match="both as"):
         Harness(glossary={"a  b": "x", "a b": "y"})
+
+
+@pytest.mark.parametrize(
+    ("terms", "expected"),
+    [
+        ({"dog": "Hund"}, "Der Hund {0} sieht die Katze. Ja."),  # The model's own grammar is kept.
+        ({"dog": "Hund", "big cat": "Katze"}, "Der Hund {0} sieht die Katze. Ja."),
+        ({"dog": "Köter"}, "Das Köter {0} sieht die Katze. Ja."),
+        ({"dog": "hund"}, "Das hund {0} sieht die Katze. Ja."),
+        ({"dog": "Katze"}, "Das Katze {0} sieht die Katze. Ja."),
+        ({"dog": "Katze", "big cat": "Hund"}, "Das Katze {0} sieht das Hund. Ja."),
+    ],
+)
+def test_a_translation_that_has_the_terms_by_itself_is_kept(terms, expected):
+    words = {"The dog": "Der Hund", "the big cat": "die Katze", "The": "Das", "the": "das"}
+    words |= {"sees": "sieht", "Yes": "Ja"}
+
+    def model(source):
+        return re.sub("|".join(words), lambda match: words[match[0]], source)
+
+    texts = ["The dog {0} sees the big cat. Yes.", "Yes {1}."]
+    assert Harness(glossary=terms)(texts, model) == [expected, "Ja {1}."]
+
+
+def test_capitals_keep_the_sharp_s():
+    assert harness()(["THE STREET"], lambda _: "Die Straße") == ["DIE STRAẞE"]

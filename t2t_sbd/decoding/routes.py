@@ -103,7 +103,9 @@ class Processed:
         for rank in range(max(counts)):
             kth = {index: beams[min(rank, len(beams) - 1)] for index, beams in found.items()}
             outputs = [kth[index].text if index in kth else "" for index in range(len(rows))]
-            restored = self._restore(prepared, tf.constant(outputs, tf.string)).numpy()
+            strings = tf.constant(outputs, tf.string)
+            restored, used = (each.numpy() for each in self._restore(prepared, strings))
+            kth = {index: beam for index, beam in kth.items() if used[index]}
             for result, own, count in zip(results, members, counts, strict=True):
                 if rank < count:
                     text = b"".join(restored[own]).decode()

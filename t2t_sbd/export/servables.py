@@ -123,10 +123,10 @@ class TextServable(Servable):
         too_long = tf.strings.length(strings) > MAX_LINE_BYTES
         prepared = pipeline.prepare(tf.where(too_long, "", strings))
         outputs, scores, cut = self._translate(prepared.sources, prepared.worded)
-        restored = pipeline.restore(prepared, outputs, self._aligner)
+        restored, used = pipeline.restore(prepared, outputs, self._aligner)
         rows, count = prepared.rows, tf.size(strings)
-        score = tf.math.unsorted_segment_sum(scores, rows, count)
-        return join(restored, rows, count), score, too_long | (total(cut, rows, count) > 0)
+        score = tf.math.unsorted_segment_sum(tf.where(used, scores, 0.0), rows, count)
+        return join(restored, rows, count), score, too_long | (total(cut & used, rows, count) > 0)
 
     def _raw(self, strings: tf.Tensor) -> tuple[tf.Tensor, ...]:
         most_bytes = BYTES_PER_PIECE * self._options.max_input_size

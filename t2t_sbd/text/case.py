@@ -21,8 +21,8 @@ def is_upper(texts: tf.Tensor) -> tf.Tensor:
 
 
 def upper(texts: tf.Tensor) -> tf.Tensor:
-    """Return the texts in capitals."""
-    return tf.strings.upper(texts, "utf-8")
+    """Return the texts in capitals. German's ß becomes ẞ, since SS would not tell it from ss."""
+    return tf.strings.upper(tf.strings.regex_replace(texts, "ß", "ẞ"), "utf-8")
 
 
 def lower(texts: tf.Tensor) -> tf.Tensor:

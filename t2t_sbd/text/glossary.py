@@ -1,6 +1,7 @@
 """Terms that must have a given translation."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -14,33 +15,69 @@ MAX_TERM_TOKENS = 24
 _TOKEN = rf"(?:[^\P{{L}}{UNSPACED}]|[\p{{M}}\p{{N}}])+|[^ ]"
 
 
+class Terms(NamedTuple):
+    """The terms found in some texts, in their order. Each field is [terms]."""
+
+    words: tf.Tensor
+    """As the text has them."""
+    targets: tf.Tensor
+    rows: tf.Tensor
+
+
 class Glossary(tf.Module):
-    """Finds whole words, the longest term first. One with no capital matches in any case."""
+    """Finds source terms in sentences, and tells whether translations have their targets."""
 
     def __init__(self, sources: tf.Tensor, targets: tf.Tensor) -> None:
         """Take the terms [terms], whose sources have been cleaned as sentences will be."""
         super().__init__()
-        parts = Parts.of(sources, _TOKEN)
-        at, count = parts.matches, tf.size(sources)
+        self.sources = _Finder(sources, targets)
+        if len((longest := self.sources.longest).split()) > MAX_TERM_TOKENS:
+            raise UserError(
+                f"The term {longest!r:.60} has over {MAX_TERM_TOKENS} words. Shorten it."
+            )
+        self.targets = _Finder(lower(targets), tf.fill(tf.shape(targets), "found"))
+
+    def take_out(self, texts: tf.Tensor, shouted: tf.Tensor) -> tuple[tf.Tensor, Terms]:
+        """Return the texts with a mark for each term, and those terms."""
+        marked, terms = self.sources(texts)
+        loud = tf.gather(shouted, terms.rows)
+        return marked, terms._replace(targets=tf.where(loud, upper(terms.targets), terms.targets))
+
+    def agree(self, forced: tf.Tensor, free: tf.Tensor, least: tf.Tensor) -> tf.Tensor:
+        """Return which `free` translations have the same targets in order as the `forced` ones.
+
+        Each must have `least` of them, or more. All are [sentences].
+        """
+        count = tf.size(forced)
+        _, found = self.targets(tf.concat([forced, free], 0))
+        lists = join(found.words + "\n", found.rows, 2 * count)
+        enough = total(tf.ones_like(found.rows), found.rows, 2 * count)[count:] >= least
+        return enough & (lists[:count] == lists[count:])
+
+
+class _Finder(tf.Module):
+    """Finds whole words, the longest term first. One with no capital matches in any case."""
+
+    def __init__(self, terms: tf.Tensor, values: tf.Tensor) -> None:
+        super().__init__()
+        parts = Parts.of(terms, _TOKEN)
+        at, count = parts.matches, tf.size(terms)
         rows = tf.gather(parts.rows, at)
         keys = join(tf.gather(parts.values, at) + " ", rows, count).numpy()
         lengths = total(tf.ones_like(rows), rows, count).numpy()
-        if lengths.max() > MAX_TERM_TOKENS:
-            term = sources[lengths.argmax()].numpy().decode()
-            raise UserError(f"The term {term!r:.60} has over {MAX_TERM_TOKENS} words. Shorten it.")
-        self._lengths = tuple(sorted(set(lengths.tolist()) - {0}, reverse=True))
-        entries = _distinct(keys.tolist(), targets.numpy().tolist())
+        self.longest = keys[lengths.argmax()].decode()
+        self._lengths = tuple(n for n in range(MAX_TERM_TOKENS, 0, -1) if n in lengths)
+        entries = _distinct(keys.tolist(), values.numpy().tolist())
         self.table = tf.lookup.StaticHashTable(
             tf.lookup.KeyValueTensorInitializer(list(entries), list(entries.values())), ""
         )
 
-    def take_out(self, texts: tf.Tensor, shouted: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return the texts with a mark for each term, and those terms' translations in order."""
+    def __call__(self, texts: tf.Tensor) -> tuple[tf.Tensor, Terms]:
         parts = Parts.of(texts, _TOKEN)
         at = parts.matches
         tokens, rows = tf.gather(parts.values, at) + " ", tf.gather(parts.rows, at)
         size, places = tf.size(at), tf.range(tf.size(at))
-        lengths = tf.constant(self._lengths, tf.int32)
+        lengths = tf.constant([*self._lengths, 1], tf.int32)  # Never empty, which would not trace.
 
         def match(index: tf.Tensor, taken: tf.Tensor, found: tf.Tensor) -> tuple[tf.Tensor, ...]:
             """Add the terms of one length that overlap no longer one."""
@@ -66,10 +103,13 @@ class Glossary(tf.Module):
             shape_invariants=(tf.TensorShape([]), vector, vector),
         )
         begins = found != ""
-        kept = tf.where(begins, TERM_MARK, tf.where(taken, "", tf.gather(parts.values, at)))
-        spaces = tf.where(taken & ~begins, "", tf.gather(parts.values, at - 1))
-        found = tf.where(tf.gather(shouted, rows), upper(found), found)
-        return join(spaces + kept, rows, tf.size(texts)), tf.boolean_mask(found, begins)
+        words, spaces = tf.gather(parts.values, at), tf.gather(parts.values, at - 1)
+        kept = tf.where(begins, spaces + TERM_MARK, tf.where(taken, "", spaces + words))
+        removed = tf.where(begins, words, tf.where(taken, spaces + words, ""))
+        firsts, numbers = where(begins), tf.cumsum(tf.cast(begins, tf.int32))
+        originals = join(removed, numbers, tf.size(firsts) + 1)[1:]
+        terms = Terms(originals, tf.gather(found, firsts), tf.gather(rows, firsts))
+        return join(kept, rows, tf.size(texts)), terms
 
 
 def _distinct(keys: list[bytes], targets: list[bytes]) -> Mapping[bytes, bytes]:

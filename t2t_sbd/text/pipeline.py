@@ -10,7 +10,7 @@ from t2t_sbd.text.checks import checked
 from t2t_sbd.text.cleaning import Cleaner, visible
 from t2t_sbd.text.glossary import Glossary
 from t2t_sbd.text.habits import Habits
-from t2t_sbd.text.parts import has, is_all, join, remove, total
+from t2t_sbd.text.parts import has, is_all, join, put, remove, total, where
 from t2t_sbd.text.patterns import PLACEHOLDERS, SPACE, UNSPACED
 
 _STRINGS = tf.TensorSpec([None], tf.string)
@@ -30,12 +30,14 @@ class Prepared(NamedTuple):
     after: tf.Tensor
     """With `before`, what is copied around its translation."""
     shouted: tf.Tensor
+    free_terms: tf.Tensor
+    """If it is the sentence before once more, with its terms left to the model: how many."""
     spans: spans.Spans
 
 
 PREPARED_SPEC = Prepared(
     *(_STRINGS, tf.TensorSpec([None], tf.bool), _NUMBERS, _STRINGS, _STRINGS),
-    tf.TensorSpec([None], tf.bool),
+    *(tf.TensorSpec([None], tf.bool), _NUMBERS),
     spans.Spans(_STRINGS, _NUMBERS, _NUMBERS, _NUMBERS),
 )
 
@@ -86,7 +88,7 @@ class Pipeline(tf.Module):
         outputs = tf.constant(
             [next(found) if w else "" for w in prepared.worded.numpy()], tf.string
         )
-        translations = join(self.restore(prepared, outputs), prepared.rows, len(texts))
+        translations = join(self.restore(prepared, outputs)[0], prepared.rows, len(texts))
         return [text.decode() for text in translations.numpy()]
 
     def prepare(self, texts: tf.Tensor) -> Prepared:
@@ -102,22 +104,60 @@ class Pipeline(tf.Module):
         marked = self._clean(marked)
         shouted = case.is_upper(marked)
         marked = case.plain_case(marked, shouted, self._count, self._habits)
-        terms = tf.constant([], tf.string)
+        words = targets = tf.constant([], tf.string)
         if self.glossary:
-            marked, terms = self.glossary.take_out(marked, shouted)
+            marked, (words, targets, _) = self.glossary.take_out(marked, shouted)
 
         marked, origins = sentences.split_long(marked, self._count, self._max_pieces)
         is_first = origins != tf.concat([[-1], origins], 0)[:-1]
         is_last = origins != tf.concat([origins, [-1]], 0)[1:]
-        sources, found = spans.hide(marked, protected, terms, self._slots)
-        return Prepared(
+        sources, found = spans.hide(marked, protected, targets, self._slots)
+        prepared = Prepared(
             sources=sources,
             worded=has(sources, r"\p{L}"),
             rows=tf.gather(rows, origins),
             before=tf.where(is_first, tf.gather(before, origins), ""),
             after=tf.where(is_last, tf.gather(after, origins), ""),
             shouted=tf.gather(shouted, origins),
+            free_terms=tf.zeros_like(origins),
             spans=found,
+        )
+        return self._with_free(prepared, marked, protected, words) if self.glossary else prepared
+
+    def _with_free(
+        self, prepared: Prepared, marked: tf.Tensor, protected: tf.Tensor, words: tf.Tensor
+    ) -> Prepared:
+        """Follow each sentence that has terms with a copy in which the model reads their words.
+
+        If it finds their targets by itself, it also gets the grammar around them right.
+        """
+        unmarked = spans.unmark_terms(marked, words)
+        sources, found = spans.hide(unmarked, protected, words[:0], self._slots)
+        terms = tf.strings.length(remove(marked, f"[^{spans.TERM_MARK}]"))
+        copied = (terms > 0) & prepared.worded & (self._count(sources) < self._max_pieces)
+        sizes = 1 + tf.cast(copied, tf.int32)
+        origins, firsts = (
+            tf.repeat(tf.range(tf.size(sizes)), sizes),
+            tf.cumsum(sizes, exclusive=True),
+        )
+        is_copy = tf.range(tf.size(origins)) != tf.gather(firsts, origins)
+
+        found = tf.nest.map_structure(
+            lambda field: tf.boolean_mask(field, tf.gather(copied, found.rows)), found
+        )
+        both = tf.nest.map_structure(
+            lambda *fields: tf.concat(fields, 0),
+            prepared.spans._replace(rows=tf.gather(firsts, prepared.spans.rows)),
+            found._replace(rows=tf.gather(firsts, found.rows) + 1),
+        )
+        order = tf.argsort(both.rows, stable=True)
+        twice = Prepared(
+            *(tf.gather(field, origins) for field in prepared[:-1]),
+            spans.Spans(*(tf.gather(field, order) for field in both)),
+        )
+        return twice._replace(
+            sources=tf.where(is_copy, tf.gather(sources, origins), twice.sources),
+            free_terms=tf.where(is_copy, tf.gather(terms, origins), 0),
         )
 
     def restore(
@@ -125,8 +165,11 @@ class Pipeline(tf.Module):
         prepared: Prepared,
         outputs: tf.Tensor,
         locate: placing.Locate = placing.proportionally,
-    ) -> tf.Tensor:
-        """Turn the model's outputs [sentences] into strings that join up to the translations."""
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Turn the model's outputs [sentences] into strings that join up to the translations.
+
+        Also return which of them are used. Of a sentence and its copy, the other's is empty.
+        """
         sources, count = prepared.sources, tf.size(outputs)
         outputs = tf.where(prepared.worded, outputs, sources)
         outputs = tf.strings.regex_replace(outputs, r"[\n-\r\x1c-\x1f\x85\x{2028}\x{2029}]", " ")
@@ -145,13 +188,27 @@ class Pipeline(tf.Module):
             return tf.where(busy, placing.place(*chosen, prepared.spans, in_plain_case), outputs)
 
         outputs = tf.cond(tf.reduce_any(busy), placed, lambda: outputs)
-        # Chinese puts no space between sentences, but its translation may need one.
-        following = tf.concat([prepared.before + outputs, [""]], 0)[1:]
-        goes_on = (prepared.rows == tf.concat([prepared.rows, [-1]], 0)[1:]) & (following != "")
-        is_open = (prepared.after == "") & (outputs != "") & ~is_all(following, f"(?:{SPACE}|<).*")
-        is_spaced = ~has(outputs, rf"[{UNSPACED}\x{{3000}}-\x{{303f}}\x{{ff00}}-\x{{ffef}}][”’]?$")
-        space = tf.where(goes_on & is_open & is_spaced, " ", "")
-        return prepared.before + outputs + space + prepared.after
+        used = tf.ones_like(prepared.worded)
+        if self.glossary:
+            free = where(prepared.free_terms > 0)
+            both = tf.gather(outputs, free - 1), tf.gather(outputs, free)
+            agree = self.glossary.agree(*both, tf.gather(prepared.free_terms, free))
+            used = put(put(used, free, agree), free - 1, ~agree)
+        kept = where(used)
+        fields = (outputs, prepared.rows, prepared.before, prepared.after)
+        surrounded = _surrounded(*(tf.gather(field, kept) for field in fields))
+        return put(tf.zeros_like(outputs), kept, surrounded), used
 
     def _count_pieces(self, texts: tf.Tensor) -> tf.Tensor:
         return tf.cast(self.tokenizer.tokenize(texts).row_lengths(), tf.int32)
+
+
+def _surrounded(
+    outputs: tf.Tensor, rows: tf.Tensor, before: tf.Tensor, after: tf.Tensor
+) -> tf.Tensor:
+    """Add what stood around each sentence, and the space that Chinese does not put between two."""
+    following = tf.concat([before + outputs, [""]], 0)[1:]
+    goes_on = (rows == tf.concat([rows, [-1]], 0)[1:]) & (following != "")
+    is_open = (after == "") & (outputs != "") & ~is_all(following, f"(?:{SPACE}|<).*")
+    is_spaced = ~has(outputs, rf"[{UNSPACED}\x{{3000}}-\x{{303f}}\x{{ff00}}-\x{{ffef}}][”’]?$")
+    return before + outputs + tf.where(goes_on & is_open & is_spaced, " ", "") + after

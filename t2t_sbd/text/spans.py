@@ -91,6 +91,12 @@ def take_out(texts: tf.Tensor, pattern: str) -> tuple[tf.Tensor, tf.Tensor, tf.T
     return tf.where(worded, marked, ""), spans, worded
 
 
+def unmark_terms(marked: tf.Tensor, words: tf.Tensor) -> tf.Tensor:
+    """Return the sentences with each term's own words in place of its mark."""
+    parts = Parts.of(marked, TERM_MARK)
+    return join(put(parts.values, parts.matches, words), parts.rows, tf.size(marked))
+
+
 def hide(
     marked: tf.Tensor, spans: tf.Tensor, terms: tf.Tensor, slots: int
 ) -> tuple[tf.Tensor, Spans]:
