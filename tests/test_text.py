@@ -250,5 +250,16 @@ def test_a_translation_that_has_the_terms_by_itself_is_kept(terms, expected):
     assert Harness(glossary=terms)(texts, model) == [expected, "Ja {1}."]
 
 
+@pytest.mark.parametrize(
+    ("output", "kept"), [("Der Hund rennt.", True), ("Es rennt ein Hund.", False)]
+)
+def test_a_target_counts_where_it_is_aligned_with_its_term(output, kept):
+    def model(source):
+        return output if "dog" in source else "Das Hund \x01 rennt."
+
+    found = Harness(glossary={"dog": "Hund"})(["The dog runs."] * 2, model)
+    assert found == [output if kept else "Das Hund Hund rennt."] * 2
+
+
 def test_capitals_keep_the_sharp_s():
     assert harness()(["THE STREET"], lambda _: "Die Straße") == ["DIE STRAẞE"]

@@ -7,8 +7,9 @@ import tensorflow as tf
 
 from t2t_sbd.errors import UserError
 from t2t_sbd.text.case import lower, upper
-from t2t_sbd.text.parts import Parts, join, total, where
+from t2t_sbd.text.parts import Parts, find, join, total, total_before, where
 from t2t_sbd.text.patterns import UNSPACED
+from t2t_sbd.text.placing import Locate
 from t2t_sbd.text.spans import TERM_MARK
 
 MAX_TERM_TOKENS = 24
@@ -22,6 +23,8 @@ class Terms(NamedTuple):
     """As the text has them."""
     targets: tf.Tensor
     rows: tf.Tensor
+    starts: tf.Tensor
+    """Where each begins in its text, in bytes."""
 
 
 class Glossary(tf.Module):
@@ -53,6 +56,24 @@ class Glossary(tf.Module):
         lists = join(found.words + "\n", found.rows, 2 * count)
         enough = total(tf.ones_like(found.rows), found.rows, 2 * count)[count:] >= least
         return enough & (lists[:count] == lists[count:])
+
+    def count_rendered(self, sources: tf.Tensor, outputs: tf.Tensor, locate: Locate) -> tf.Tensor:
+        """Return how many of each source's terms the model has translated by their targets."""
+        terms, found = self.sources(sources)[1], self.targets(outputs)[1]
+        ours, theirs = (tf.gather(tf.strings.length(x), terms.rows) for x in (sources, outputs))
+        places = locate(
+            sources, outputs, terms.rows, tf.cast((terms.starts + 1) / ours, tf.float32)
+        )
+        # Places are counted through all the outputs, so that one search finds each one's target.
+        origins = tf.cumsum(tf.strings.length(outputs), exclusive=True)
+        wanted = tf.cast(places * tf.cast(theirs, tf.float32), tf.int32)
+        wanted += tf.gather(origins, terms.rows)
+        starts = tf.concat([[-1], tf.gather(origins, found.rows) + found.starts], 0)
+        nearest = tf.searchsorted(starts, wanted, "right") - 1
+        words = tf.gather(tf.concat([[""], found.words], 0), nearest)
+        inside = wanted < tf.gather(starts, nearest) + tf.strings.length(words)
+        is_first = find(nearest, nearest) == tf.range(tf.size(nearest))
+        return total(inside & is_first & (words == terms.targets), terms.rows, tf.size(sources))
 
 
 class _Finder(tf.Module):
@@ -108,7 +129,8 @@ class _Finder(tf.Module):
         removed = tf.where(begins, words, tf.where(taken, spaces + words, ""))
         firsts, numbers = where(begins), tf.cumsum(tf.cast(begins, tf.int32))
         originals = join(removed, numbers, tf.size(firsts) + 1)[1:]
-        terms = Terms(originals, tf.gather(found, firsts), tf.gather(rows, firsts))
+        starts = tf.gather(total_before(tf.strings.length(parts.values), parts.rows), at)
+        terms = Terms(originals, *(tf.gather(field, firsts) for field in (found, rows, starts)))
         return join(kept, rows, tf.size(texts)), terms
 
 

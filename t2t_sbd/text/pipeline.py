@@ -106,7 +106,7 @@ class Pipeline(tf.Module):
         marked = case.plain_case(marked, shouted, self._count, self._habits)
         words = targets = tf.constant([], tf.string)
         if self.glossary:
-            marked, (words, targets, _) = self.glossary.take_out(marked, shouted)
+            marked, (words, targets, *_) = self.glossary.take_out(marked, shouted)
 
         marked, origins = sentences.split_long(marked, self._count, self._max_pieces)
         is_first = origins != tf.concat([[-1], origins], 0)[:-1]
@@ -191,8 +191,11 @@ class Pipeline(tf.Module):
         used = tf.ones_like(prepared.worded)
         if self.glossary:
             free = where(prepared.free_terms > 0)
-            both = tf.gather(outputs, free - 1), tf.gather(outputs, free)
-            agree = self.glossary.agree(*both, tf.gather(prepared.free_terms, free))
+            terms = tf.gather(prepared.free_terms, free)
+            # A target may be there for another word. Either of two checks shows that it is not.
+            agree = self.glossary.agree(*(tf.gather(outputs, free - n) for n in (1, 0)), terms)
+            pairs = tf.gather(sources, free), tf.gather(plain, free)
+            agree |= self.glossary.count_rendered(*pairs, locate) >= terms
             used = put(put(used, free, agree), free - 1, ~agree)
         kept = where(used)
         fields = (outputs, prepared.rows, prepared.before, prepared.after)
