@@ -151,9 +151,11 @@ class Pipeline(tf.Module):
             found._replace(rows=tf.gather(firsts, found.rows) + 1),
         )
         order = tf.argsort(both.rows, stable=True)
-        twice = Prepared(
-            *(tf.gather(field, origins) for field in prepared[:-1]),
-            spans.Spans(*(tf.gather(field, order) for field in both)),
+        twice = Prepared._make(
+            [
+                *(tf.gather(field, origins) for field in prepared[:-1]),
+                spans.Spans(*(tf.gather(field, order) for field in both)),
+            ]
         )
         return twice._replace(
             sources=tf.where(is_copy, tf.gather(sources, origins), twice.sources),
@@ -193,7 +195,9 @@ class Pipeline(tf.Module):
             free = where(prepared.free_terms > 0)
             terms = tf.gather(prepared.free_terms, free)
             # A target may be there for another word. Either of two checks shows that it is not.
-            agree = self.glossary.agree(*(tf.gather(outputs, free - n) for n in (1, 0)), terms)
+            agree = self.glossary.agree(
+                tf.gather(outputs, free - 1), tf.gather(outputs, free), terms
+            )
             pairs = tf.gather(sources, free), tf.gather(plain, free)
             agree |= self.glossary.count_rendered(*pairs, locate) >= terms
             used = put(put(used, free, agree), free - 1, ~agree)
