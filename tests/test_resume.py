@@ -15,6 +15,7 @@ from tiny import GENERATED, ROOT, TINY_RUN, events, isolated, write_corpus
 from t2t_sbd.runs.folder import RunFolder
 
 UPDATES = 60
+HALF_WRITTEN = ".partial-*/new"  # An empty staging folder is left for ten minutes.
 
 
 def flags_for(changes="", **more):
@@ -81,14 +82,14 @@ def test_kills_and_signals_change_nothing(command, replicas, precision):
         said = process.stderr.read()
     assert process.returncode == 128 + number and "Saved update" in said and "Traceback" not in said
     with start_and_wait_for(0, flags) as process:  # this one dies while it writes a checkpoint
-        while process.poll() is None and not list(Path("broken/checkpoints").glob(".partial-*")):
+        while process.poll() is None and not list(Path("broken/checkpoints").glob(HALF_WRITTEN)):
             time.sleep(0.0005)
         process.kill()
     assert process.returncode == -signal.SIGKILL
 
     command("trainer", **flags, check=True)
     assert_same_run("broken", "unbroken")
-    assert not list(Path("broken").rglob(".partial-*"))
+    assert not list(Path("broken").rglob(HALF_WRITTEN))
 
 
 def test_two_workers_equal_two_replicas_and_resume_after_one_is_killed(command):
