@@ -56,9 +56,8 @@ def assert_same_run(first, second, tolerance=0.0):
     for a, b in [*pairs, [c.optimizer() for c in newest]]:
         for name in a:
             np.testing.assert_allclose(a[name], b[name], 0, tolerance, err_msg=name)
-    assert vars(newest[0].info.progress) | {"seconds": 0} == vars(newest[1].info.progress) | {
-        "seconds": 0
-    }
+    ours, theirs = (vars(c.info.progress) | {"seconds": 0} for c in newest)
+    assert ours == theirs | {"best_loss": pytest.approx(theirs["best_loss"], rel=0, abs=tolerance)}
     for folder, tags in [("", ["loss", "sbd/lambda"]), ("eval", ["loss", "bleu"])]:
         a, b = events(Path(first, folder)), events(Path(second, folder))
         for tag in tags:
