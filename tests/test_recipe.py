@@ -72,7 +72,7 @@ def test_with_no_settings_a_run_chooses_ends_by_itself_and_can_go_on(command):
 
     hparams = run.hparams
     command("trainer", **flags, train_steps=first.update + 150, check=True)
-    assert run.hparams == hparams and run.checkpoints.ranked()[0].info.dev_loss < first.dev_loss
+    assert run.hparams == hparams and run.checkpoints.last(1)[0].info.dev_loss < first.dev_loss
 
     search = t2t_sbd.Run("run").translator().options
     source, target = (
