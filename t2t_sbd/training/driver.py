@@ -25,7 +25,7 @@ from t2t_sbd.training.memory import require_memory
 from t2t_sbd.training.plan import End, Plan
 from t2t_sbd.training.recorder import Recorder
 from t2t_sbd.training.replicas import Replicas
-from t2t_sbd.training.schedules import learning_rate
+from t2t_sbd.training.schedules import peak_rate
 from t2t_sbd.training.update import Updater
 
 log = logging.getLogger(__name__)
@@ -140,28 +140,27 @@ def _announce_finished(job: Job, end: End) -> None:
 
 def _announce(job: Job, loop: Loop, budget: Budget) -> None:
     model, update = loop.updater.model, loop.progress.update
+    weights = sum(math.prod(weight.shape) for weight in model.weights)
     if loop.stream.too_long:
         log.info("Left out of training: %d pairs longer than max_length.", loop.stream.too_long)
     log.info(
         "%s %s (%.1fM weights) on %s, in %s.",
         f"Resuming, after update {update}," if update else "Training",
         model.hparams.model,
-        sum(math.prod(weight.shape) for weight in model.weights) / 1e6,
+        weights / 1e6,
         loop.updater.replicas,
         loop.updater.dtype,
     )
     if job.start.is_automatic:
-        _announce_choices(job, loop, budget)
+        _announce_choices(job, loop.plan, budget, weights)
     elif job.start.record.parent:
-        peak = learning_rate(job.hparams, job.hparams.learning_rate_warmup_steps + 1)
-        log.info("The learning rate peaks at %.2g.", peak)
+        log.info("The learning rate peaks at %.2g.", peak_rate(job.hparams))
     log.info("It ends %s.", loop.plan)
     log.info("Watch it with: tensorboard --logdir=%s", shlex.quote(str(job.run.path)))
 
 
-def _announce_choices(job: Job, loop: Loop, budget: Budget) -> None:
-    hparams, plan = job.hparams, loop.plan
-    weights = sum(math.prod(weight.shape) for weight in loop.updater.model.weights)
+def _announce_choices(job: Job, plan: Plan, budget: Budget, weights: int) -> None:
+    hparams = job.hparams
     seconds_per_epoch = 6 * weights * budget.corpus_tokens / budget.flops
     epochs = min(plan.updates / plan.updates_per_epoch, plan.seconds / seconds_per_epoch)
     log.info(
@@ -170,6 +169,6 @@ def _announce_choices(job: Job, loop: Loop, budget: Budget) -> None:
         job.start.record.hparams_set,
         *(hparams.encoder_layers, hparams.decoder_layers, hparams.hidden_size, hparams.batch_size),
         *(hparams.layer_prepostprocess_dropout, hparams.optimizer.title()),
-        learning_rate(hparams, hparams.learning_rate_warmup_steps + 1),
+        peak_rate(hparams),
         *(epochs, epochs * seconds_per_epoch / 60),
     )

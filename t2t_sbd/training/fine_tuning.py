@@ -15,7 +15,7 @@ from t2t_sbd.data.problem import Pair
 from t2t_sbd.errors import UserError
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.runs.folder import RunFolder
-from t2t_sbd.training.schedules import learning_rate
+from t2t_sbd.training.schedules import peak_rate
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def tuning_recipe(parent: HParams, budget: Budget, keep_schedule: bool) -> HPara
         return recipe
     batch = parent.batch_size * parent.optimizer_multistep_accumulate_steps * budget.replicas
     updates = min(budget.updates, _EPOCHS * (1 + _REPLAY) * budget.corpus_tokens / batch)
-    peak = learning_rate(parent, parent.learning_rate_warmup_steps + 1)
+    peak = peak_rate(parent)
     if parent.learning_rate_schedule != SCHEDULE:  # Else the parent is itself tuned.
         peak *= _SHARE_OF_PEAK
     if budget.updates == budget.seconds == math.inf:
@@ -53,7 +53,8 @@ def tuning_recipe(parent: HParams, budget: Budget, keep_schedule: bool) -> HPara
 def writes_another_language(parent: Sequence[Pair], new: Sequence[Pair]) -> bool:
     """Return whether the targets of two dev sets have few of their running words in common."""
     theirs, ours = _words(parent), _words(new)
-    shared = sum(min(ours[w] / ours.total(), theirs[w] / theirs.total()) for w in ours & theirs)
+    our_total, their_total = ours.total(), theirs.total()
+    shared = sum(min(ours[w] / our_total, theirs[w] / their_total) for w in ours & theirs)
     return shared < _LEAST_SHARED_WORDS
 
 

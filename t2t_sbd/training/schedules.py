@@ -19,3 +19,8 @@ def learning_rate(hparams: HParams, update: int, fraction_done: float = 0.0) -> 
         "legacy": hparams.hidden_size**-0.5 * min(update * warmup**-1.5, update**-0.5),
     }
     return math.prod(factors[name] for name in hparams.schedule_factors)
+
+
+def peak_rate(hparams: HParams) -> float:
+    """Return the rate at the end of the warm-up, before any linear decay."""
+    return learning_rate(hparams, hparams.learning_rate_warmup_steps + 1)
