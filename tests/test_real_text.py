@@ -42,23 +42,25 @@ def taught(made_once, data_dir):
 def allowed(constraints, tokens, source=(9, 8, 1)):
     """Whether search could write these tokens, and its state after them."""
     allowance = constraints.allowance(tf.constant([source]))
-    state = constraints.start(tf.constant([source]), allowance, 1)
+    state = constraints.start(tf.constant([source]), allowance, 1, tf.constant([False]))
     for token in tokens:
-        if constraints.forbids(state[:, 0], tf.constant([[token]])):
+        if constraints.forbids(state[:, 0], tf.constant([[token]]), tf.constant(False)):
             return False, state
         state = constraints.advance(state, tf.constant([[token]]), allowance)
     return True, state
 
 
-def test_the_bytes_that_search_may_write_are_exactly_utf8():
+@pytest.mark.parametrize("backward", [False, True])
+def test_the_bytes_that_search_may_write_are_exactly_utf8(backward):
     edges = [0x41, 0x7F, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC1, 0xC2, 0xDF, 0xE0, 0xED, 0xEE]
     edges += [0xF0, 0xF3, 0xF4, 0xF5]
     texts = np.array(list(itertools.product(edges, repeat=4)), "int32")
     constraints = Constraints([*range(256), -1], [])
     allowance = tf.fill([len(texts), 16], 99)
-    state, refused = constraints.start(0 * allowance, allowance, 1), np.zeros(len(texts), bool)
-    for tokens in np.pad(texts, [(0, 0), (0, 1)], constant_values=256).T[:, :, None]:
-        refused |= constraints.forbids(state[:, 0], tokens)[:, 0]
+    state = constraints.start(0 * allowance, allowance, 1, tf.fill([len(texts)], backward))
+    refused, written = np.zeros(len(texts), bool), texts[:, ::-1] if backward else texts
+    for tokens in np.pad(written, [(0, 0), (0, 1)], constant_values=256).T[:, :, None]:
+        refused |= constraints.forbids(state[:, 0], tokens, tf.constant(False))[:, 0]
         state = constraints.advance(state, tf.constant(tokens), allowance)
     valid = [bytes(row).decode(errors="ignore").encode() == bytes(row) for row in texts.tolist()]
     np.testing.assert_array_equal(~refused, valid)
@@ -158,7 +160,8 @@ def test_jsonl_aligns_the_users_own_words_and_scores_each(taught, command):
     for source, each, score in zip(SOURCES, found, scores, strict=True):
         ours, theirs = (text.replace(".", "").split() for text in (source, each["translation"]))
         assert len(each["word_scores"]) == len(theirs)
-        assert np.log(each["word_scores"]).sum() == pytest.approx(score.log_prob, abs=0.1)
+        # What is left is the end token, to which label smoothing leaves about 0.9.
+        assert 0 < np.log(each["word_scores"]).sum() - score.log_prob < 0.2
         right += [
             nouns.get(ours[i]) == theirs[j]
             for i, j in each["alignment"]

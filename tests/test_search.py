@@ -12,7 +12,7 @@ from t2t_sbd import Translator, UserError
 from t2t_sbd.data.batch import pad
 from t2t_sbd.decoding.ensemble import Ensemble
 from t2t_sbd.decoding.options import DecodeOptions
-from t2t_sbd.decoding.proposals import best_tokens
+from t2t_sbd.decoding.proposals import best_continuations
 from t2t_sbd.decoding.pruning import prune
 from t2t_sbd.decoding.search import Search
 from t2t_sbd.evaluation.metrics import make_bleu
@@ -100,12 +100,23 @@ def test_a_wide_beam_equals_exhaustive_search(alpha, min_length, prefix):
 
 
 @pytest.mark.parametrize("vocab", [23, 4121, 8000, 8009])
-def test_best_tokens_equal_a_sort(vocab):
-    logits = np.random.default_rng(vocab).normal(0, 3, (7, vocab)).astype("float32")
+def test_the_best_continuations_equal_a_sort_of_those_allowed(vocab):
+    rng = np.random.default_rng(vocab)
+    logits = rng.normal(0, 3, (5 * 4, vocab)).astype("float32")
+    so_far = rng.normal(-5, 1, (5, 4)).astype("float32")
     logits[0, 10:20] += 20  # all of the best in one block
-    tokens, log_probs = best_tokens(tf.constant(logits), 9)
-    np.testing.assert_array_equal(tokens, np.argsort(-logits)[:, :9])
-    np.testing.assert_allclose(log_probs, -np.sort(-log_softmax(logits))[:, :9], atol=1e-5)
+    so_far[1, 1:] = -np.inf
+    barred = rng.random(logits.shape) < 0.1
+    barred[8:12] = logits[8:12] > 0  # so many that it must look again
+    logits[12:16, 3], barred[12:16, 3] = 200, True  # beside this all others round to 0
+
+    def forbids(rows, tokens):
+        return tf.gather(barred.ravel(), rows[:, None] * vocab + tokens)
+
+    found = best_continuations(tf.constant(logits), tf.constant(so_far), 8, forbids)
+    totals = np.where(barred, -np.inf, log_softmax(logits) + so_far.reshape(-1, 1)).reshape(5, -1)
+    np.testing.assert_array_equal(found.parents * vocab + found.tokens, np.argsort(-totals)[:, :8])
+    np.testing.assert_allclose(found.log_probs, -np.sort(-totals)[:, :8], atol=1e-4)
 
 
 def test_samples_follow_the_model_and_the_seed_but_not_the_batch():

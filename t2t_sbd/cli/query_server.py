@@ -3,9 +3,12 @@
 t2t-sbd-query-server --server=http://localhost:8501 --servable_name=ende --inputs_once="Hello."
 """
 
+import collections
 import dataclasses
+import itertools
 import os
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
@@ -18,6 +21,8 @@ from t2t_sbd.settings import Options, setting
 from t2t_sbd.text.checks import check_text
 
 _LINES_A_REQUEST = 32
+_FIRST_CHARACTERS = 2000
+_SECONDS_A_REQUEST = 5  # The server ends a REST call after 30, and may have other clients.
 _NOT_NEEDED = "Not needed, since the export holds its vocabulary."
 
 
@@ -32,7 +37,9 @@ class Flags(Options):
     server: str = setting(None, "host:port is gRPC, and http://host:port is REST.", required=True)
     servable_name: str = setting(None, "The server's --model_name.", required=True)
     inputs_once: str | None = setting(None, "One text. Default: the lines of standard input.")
-    timeout_secs: float = setting(10.0, "How long to wait for a reply.", least=0.001)
+    timeout_secs: float = setting(
+        35.0, "How long to wait for a reply; a stock server gives up after 30.", least=0.001
+    )
     problem: str | None = setting(None, _NOT_NEEDED)
     data_dir: str | None = setting(None, _NOT_NEEDED)
 
@@ -41,26 +48,36 @@ def _run(flags: Flags) -> int:
     if "://" not in flags.server:
         start(gpu="none")  # gRPC's messages are TensorFlow's.
     client = connect(flags.server, flags.servable_name, flags.timeout_secs)
-    status = 0
-    for lines in _requests(flags.inputs_once):
-        replies = client.translate([line.text or "" for line in lines])
-        for line, reply in zip(lines, replies, strict=True):
-            status |= streams.report_limits(line, reply.truncated)
-            sys.stdout.buffer.write(f"{reply.translation}\n".encode())
-        sys.stdout.buffer.flush()
+    status, room = 0, float(_FIRST_CHARACTERS)
+    for waiting in map(collections.deque, _chunks(flags.inputs_once)):
+        while waiting:
+            lines, started = _take(waiting, room), time.monotonic()
+            texts = [line.text or "" for line in lines]
+            replies = client.translate(texts)
+            seconds = min(_SECONDS_A_REQUEST, flags.timeout_secs / 4)
+            pace = sum(map(len, texts)) / max(1e-3, time.monotonic() - started)
+            room = min(2 * room, pace * seconds)
+            for line, reply in zip(lines, replies, strict=True):
+                status |= streams.report_limits(line, reply.truncated)
+                sys.stdout.buffer.write(f"{reply.translation}\n".encode())
+            sys.stdout.buffer.flush()
     return status
 
 
-def _requests(once: str | None) -> Iterator[list[Line]]:
+def _chunks(once: str | None) -> Iterator[list[Line]]:
     if once is not None:
         check_text(once, "--inputs_once")
-        yield [Line(1, once)]
-        return
+        return iter([[Line(1, once)]])
     if os.isatty(0):
         log.info("Type a sentence and press Enter. Ctrl-D ends.")
-    for chunk in streams.reading(None):
-        for first in range(0, len(chunk), _LINES_A_REQUEST):
-            yield chunk[first : first + _LINES_A_REQUEST]
+    return streams.reading(None)
+
+
+def _take(waiting: collections.deque[Line], characters: float) -> list[Line]:
+    """Remove the lines of one request: as many as have so many characters, and at least one."""
+    sizes = (len(line.text or "") for line in itertools.islice(waiting, _LINES_A_REQUEST))
+    count = sum(total <= characters for total in itertools.accumulate(sizes))
+    return [waiting.popleft() for _ in range(max(1, count))]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -19,6 +19,16 @@ _UTF8 = [
     *([[(0x80, 0xBF, left)] for left in range(3)]),
     *([(0xA0, 0xBF, 1)], [(0x80, 0x9F, 1)], [(0x90, 0xBF, 2)], [(0x80, 0x8F, 2)]),
 ]
+# The same from a character's last byte to its first, in states from 8, which is between characters.
+_BACKWARD = len(_UTF8)
+_UTF8 += [
+    [(0x80, 0xBF, 9)],
+    [(0xC2, 0xDF, 8), (0x80, 0x9F, 10), (0xA0, 0xBF, 11)],
+    [(0xE1, 0xEF, 8), (0x80, 0x8F, 12), (0x90, 0xBF, 13)],
+    [(0xE0, 0xEC, 8), (0xEE, 0xEF, 8), (0x80, 0x8F, 12), (0x90, 0xBF, 13)],
+    [(0xF1, 0xF4, 8)],
+    [(0xF0, 0xF3, 8)],
+]
 _PERIODS = np.arange(1, 17, dtype="int32")
 _MOST_REPEATED = np.where(_PERIODS < 3, 3 * _PERIODS, np.where(_PERIODS < 8, 2 * _PERIODS, 14))
 """By the length of a unit: how many tokens in a row may not all equal the one a unit before. So a
@@ -46,7 +56,7 @@ class Constraints:
     ) -> None:
         values = np.array(byte_values)
         self._moves = np.full((len(_UTF8), len(values)), -1, "int32")
-        self._moves[0, values < 0x80] = 0
+        self._moves[0, values < 0x80], self._moves[_BACKWARD, values < 0x80] = 0, _BACKWARD
         for state, ranges in enumerate(_UTF8):
             for low, high, following in ranges:
                 self._moves[state, (low <= values) & (values <= high)] = following
@@ -79,31 +89,34 @@ class Constraints:
         longest = tf.reduce_max(runs * tf.gather(self._costs, source)[:, None], axis=[1, 2])
         return _TOKEN_COST * _MOST_REPEATED.astype("int32") + 2 * longest[:, None]
 
-    def start(self, source: tf.Tensor, allowance: tf.Tensor, beam: int) -> tf.Tensor:
-        """Return the states [batch, beam, 35] before the first token."""
+    def start(
+        self, source: tf.Tensor, allowance: tf.Tensor, beam: int, backward: tf.Tensor
+    ) -> tf.Tensor:
+        """Return the first states [batch, beam, 35], given which rows [batch] run backward."""
         zeros = 0 * allowance[:, :1]
         absent = -1 - tf.reduce_sum(tf.gather(self._bits, source), axis=1, keepdims=True)
-        state = tf.concat([zeros, absent, zeros, 0 * allowance - 1, allowance], axis=1)
+        utf8 = _BACKWARD * tf.cast(backward[:, None], tf.int32)
+        state = tf.concat([utf8, absent, zeros, 0 * allowance - 1, allowance], axis=1)
         return tf.tile(state[:, None], [1, beam, 1])
 
-    def must_end(self, states: tf.Tensor) -> tf.Tensor:
-        """Return for states [rows, 35] whether only EOS may follow, as [rows, 1]."""
-        utf8, _, strikes, _, _ = tf.split(states, _FIELDS, axis=1)
-        return (strikes > _CHANCES) & (utf8 == 0)
+    def forbids(self, states: tf.Tensor, tokens: tf.Tensor, short: tf.Tensor) -> tf.Tensor:
+        """Return which of tokens [rows or 1, count] may not follow states [rows, 35].
 
-    def forbids(self, states: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
-        """Return which of tokens [rows or 1, count] may not follow states [rows, 35]."""
-        utf8, absent, _, recent, room = tf.split(states, _FIELDS, axis=1)
+        A row that is `short` [rows, 1] may not end, unless it must.
+        """
+        utf8, absent, strikes, recent, room = tf.split(states, _FIELDS, axis=1)
         looping = tf.reduce_max(tf.where(room <= _TOKEN_COST, recent, -1), axis=1, keepdims=True)
         surplus = tf.bitwise.bitwise_and(absent, tf.gather(self._bits, tokens)) != 0
-        too_late = self.must_end(states) & (tokens != EOS)
-        return (self._move(utf8, tokens) < 0) | (tokens == looping) | surplus | too_late
+        must_end = (strikes > _CHANCES) & (utf8 % _BACKWARD == 0)
+        ill_timed = tf.where(tokens == EOS, short & ~must_end, must_end)
+        return (self._move(utf8, tokens) < 0) | (tokens == looping) | surplus | ill_timed
 
     def advance(self, states: tf.Tensor, tokens: tf.Tensor, allowance: tf.Tensor) -> tf.Tensor:
         """Return the states [batch, beam, 35] after tokens [batch, beam]."""
         utf8, absent, strikes, recent, room = tf.split(states, _FIELDS, axis=2)
         tokens = tokens[:, :, None]
-        utf8 = tf.maximum(0, self._move(utf8, tokens))  # A prefix may force any token.
+        # A prefix may force any token.
+        utf8 = tf.maximum(utf8 // _BACKWARD * _BACKWARD, self._move(utf8, tokens))
         absent = tf.bitwise.bitwise_or(absent, tf.gather(self._bits, tokens))
         room = tf.where(recent == tokens, room - tf.gather(self._costs, tokens), allowance[:, None])
         strikes += tf.cast(tf.reduce_min(room, axis=2, keepdims=True) <= _TOKEN_COST, tf.int32)

@@ -42,7 +42,7 @@ class DecodeOptions(Settings):
         remembered=True,
     )
     lookahead: int = setting(
-        5,
+        2,
         "Search ends when no hypothesis could win with so many more pieces at no cost; "
         "0 looks as far as the length limit, as tensor2tensor does.",
         least=0,
@@ -56,7 +56,7 @@ class DecodeOptions(Settings):
         256, "Pieces of a source, with its end token, that are read at once.", least=2, below=2049
     )
     batch_size: int = setting(
-        32, "Sentences searched together; it changes no result.", least=1, below=2**20
+        128, "The most sentences searched together; it changes no result.", least=1, below=2**20
     )
     process_text: bool = setting(
         True,
@@ -104,7 +104,7 @@ class DecodeOptions(Settings):
     @property
     def batch_tokens(self) -> int:
         """A cap on a batch's source pieces, so that wide beams and long texts fit in memory too."""
-        return 1024 * self.batch_size // max(4, self.beam_size)
+        return 256 * self.batch_size // max(4, self.beam_size)
 
     def length_penalty(self, length: Any) -> Any:
         """Return Eq. 14 of Wu et al. (2016) for a length with EOS. Greedy search has none."""

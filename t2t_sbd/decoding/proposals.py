@@ -1,62 +1,98 @@
-"""From one step's logits to the few tokens worth considering."""
+"""From one step's logits to the few continuations worth considering."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from t2t_sbd.decoding.options import DecodeOptions
-from t2t_sbd.tokens import EOS, PAD
+from t2t_sbd.layers.kernels import on_host
+from t2t_sbd.tokens import PAD
 
 IMPOSSIBLE = float("-inf")
+_SPARE = 3  # continuations beyond those wanted, in case some are forbidden
+
+Forbids = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+"""Maps rows of the logits [n] and tokens [n or 1, count] to which may not come next, [n, count]."""
 
 
-Forbids = Callable[[tf.Tensor], tf.Tensor] | None
-"""Maps tokens [rows or 1, count] to whether each may not come next, [rows, count]."""
+class Candidates(NamedTuple):
+    """Continuations of each sentence's hypotheses."""
+
+    parents: tf.Tensor  # [batch, candidates], the hypothesis that each continues
+    tokens: tf.Tensor  # [batch, candidates]
+    log_probs: tf.Tensor  # [batch, candidates], of the whole hypothesis with that token
 
 
-def best_tokens(
-    logits: tf.Tensor, count: int, forbids: Forbids = None
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Map logits [rows, vocab] to the best tokens and their log-probabilities [rows, count]."""
-    best, tokens = _top_k(logits, count)
-    # log Z from the likeliest token, since softmax is several times faster than log_softmax.
-    likeliest = tf.gather(tf.nn.softmax(logits), tokens[:, :1], batch_dims=1)
-    log_partition = best[:, :1] - tf.math.log(likeliest)
-    if forbids:
-        # A row goes on with those that are left. Only if that is fewer than two, which is rare, is
-        # the whole vocabulary looked at.
-        best = tf.where(forbids(tokens), IMPOSSIBLE, best)
-        starved = tf.reduce_sum(tf.cast(best > IMPOSSIBLE, tf.int32), 1, keepdims=True) < 2
+def best_continuations(
+    logits: tf.Tensor, so_far: tf.Tensor, count: int, forbids: Forbids
+) -> Candidates:
+    """Return each sentence's best, in order, given log-probabilities `so_far` [batch, beam].
+
+    Only a few are tested for being forbidden. If too few of those are left, which is rare, that
+    sentence's whole vocabulary is.
+    """
+    beam, vocab = so_far.shape[1], logits.shape[1]
+    wanted = min(count + _SPARE, beam * vocab)
+    # Softmax is several times faster than log_softmax, and only a few logarithms are needed.
+    totals, places = _best_in_blocks(tf.nn.softmax(logits), so_far, wanted)
+    with on_host():
+        rows = beam * tf.range(tf.shape(so_far)[0])[:, None] + places // vocab
+        barred = forbids(tf.reshape(rows, [-1]), tf.reshape(places % vocab, [-1, 1]))
+        barred = tf.reshape(barred, [-1, wanted])
+        totals, kept = tf.math.top_k(tf.where(barred, IMPOSSIBLE, totals), count)
+        places = tf.gather(places, kept, batch_dims=1)
+        starved = tf.reduce_any(barred, 1) & (totals[:, -1] == IMPOSSIBLE)
 
         def again() -> list[tf.Tensor]:
-            allowed = tf.where(forbids(tf.range(logits.shape[1])[None]), IMPOSSIBLE, logits)
-            pairs = zip(_top_k(allowed, count), (best, tokens), strict=True)
-            return [tf.where(starved, new, old) for new, old in pairs]
+            chosen = tf.cast(tf.where(starved), tf.int32)
+            rows = tf.reshape(beam * chosen + tf.range(beam), [-1])
+            scores = tf.nn.log_softmax(tf.gather(logits, rows))
+            scores += tf.gather(tf.reshape(so_far, [-1, 1]), rows)
+            scores = tf.where(forbids(rows, tf.range(vocab)[None]), IMPOSSIBLE, scores)
+            best = tf.math.top_k(tf.reshape(scores, [-1, beam * vocab]), count)
+            pairs = zip((totals, places), best, strict=True)
+            return [tf.tensor_scatter_nd_update(old, chosen, new) for old, new in pairs]
 
-        found = tf.cond(tf.reduce_any(starved), again, lambda: [best, tokens])
-        best, tokens = (tf.ensure_shape(x, [None, count]) for x in found)
-    return tokens, best - log_partition
+        totals, places = tf.cond(tf.reduce_any(starved), again, lambda: [totals, places])
+        return Candidates(places // vocab, places % vocab, totals)
 
 
-def sampled_tokens(
-    logits: tf.Tensor,
-    noise: tf.Tensor,
-    may_end: tf.Tensor,
-    options: DecodeOptions,
-    forbids: Forbids,
+def _best_in_blocks(
+    probabilities: tf.Tensor, so_far: tf.Tensor, count: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Return a token a row and its log-probability [rows, 1], chosen by noise [rows] in [0, 1)."""
+    """Return the best totals [batch, count], and their places among a sentence's beam * vocab.
+
+    They lie in the blocks with the best maxima, which takes a sixth of the time of tf.math.top_k.
+    """
+    beam, vocab = so_far.shape[1], probabilities.shape[1]
+    size = max(divisor for divisor in range(1, 49) if vocab % divisor == 0)
+    size = size if beam * vocab >= 4 * count * size else 1
+    blocks = tf.reshape(probabilities, [-1, beam * vocab // size, size])
+    offsets = tf.gather(so_far, np.arange(beam).repeat(vocab // size), axis=1)
+    _, chosen = tf.math.top_k(tf.math.log(tf.reduce_max(blocks, axis=2)) + offsets, count)
+    totals = tf.math.log(tf.gather(blocks, chosen, batch_dims=1))
+    totals += tf.gather(offsets, chosen, batch_dims=1)[:, :, None]
+    best, places = tf.math.top_k(tf.reshape(totals, [-1, count * size]), count)
+    with on_host():
+        return best, tf.gather(chosen, places // size, batch_dims=1) * size + places % size
+
+
+def sampled_continuations(
+    logits: tf.Tensor, so_far: tf.Tensor, noise: tf.Tensor, options: DecodeOptions, forbids: Forbids
+) -> Candidates:
+    """Return one for each hypothesis, chosen by noise [batch, beam] in [0, 1)."""
     vocab = logits.shape[1]
-    allowed = tf.where(may_end[:, None] | (tf.range(vocab) != EOS), logits, IMPOSSIBLE)
-    if forbids:
-        allowed = tf.where(forbids(tf.range(vocab)[None]), IMPOSSIBLE, allowed)
+    barred = forbids(tf.range(tf.size(so_far)), tf.range(vocab)[None])
+    allowed = tf.where(barred, IMPOSSIBLE, logits)
     if 0 < options.sampling_keep_top_k < vocab:
-        worst = _top_k(allowed, options.sampling_keep_top_k)[0][:, -1:]
+        worst = tf.math.top_k(allowed, options.sampling_keep_top_k)[0][:, -1:]
         allowed = tf.where(allowed >= worst, allowed, IMPOSSIBLE)
     cumulative = tf.cumsum(tf.nn.softmax(allowed / options.sampling_temp), axis=1)
     # The first token whose cumulative share reaches a point in (0, 1] has a share of its own.
-    tokens = tf.searchsorted(cumulative, (1 - noise[:, None]) * cumulative[:, -1:])
-    return tokens, _log_prob(logits, tokens[:, 0])[:, None]
+    tokens = tf.searchsorted(cumulative, (1 - tf.reshape(noise, [-1, 1])) * cumulative[:, -1:])
+    return _one_each(logits, so_far, tokens[:, 0])
 
 
 def sampling_noise(source: tf.Tensor, samples: int, steps: tf.Tensor, seed: int) -> tf.Tensor:
@@ -69,27 +105,20 @@ def sampling_noise(source: tf.Tensor, samples: int, steps: tf.Tensor, seed: int)
     return tf.map_fn(draw, source, fn_output_signature=tf.TensorSpec([samples, None]))
 
 
-def force(
-    forced: tf.Tensor, logits: tf.Tensor, tokens: tf.Tensor, log_probs: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """Replace a row's proposals [rows, count] by forced [rows], where that is not PAD."""
-    only = tf.where(tf.range(tokens.shape[1]) == 0, _log_prob(logits, forced)[:, None], IMPOSSIBLE)
-    free = (forced == PAD)[:, None]
-    return tf.where(free, tokens, forced[:, None]), tf.where(free, log_probs, only)
+def force(forced: tf.Tensor, logits: tf.Tensor, so_far: tf.Tensor, free: Candidates) -> Candidates:
+    """Continue a sentence's hypotheses with forced [batch] instead, where that is not PAD."""
+    only = _one_each(logits, so_far, tf.repeat(forced, so_far.shape[1]))
+    room = [[0, 0], [0, free.tokens.shape[1] - so_far.shape[1]]]
+    padded = (
+        tf.pad(x, room, constant_values=c) for x, c in zip(only, (0, PAD, IMPOSSIBLE), strict=True)
+    )
+    is_free = (forced == PAD)[:, None]
+    return Candidates(*(tf.where(is_free, a, b) for a, b in zip(free, padded, strict=True)))
 
 
-def _log_prob(logits: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
-    return -tf.nn.sparse_softmax_cross_entropy_with_logits(tokens, logits)
-
-
-def _top_k(logits: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """Do tf.math.top_k in a third of its time: the best lie in the blocks with the best maxima."""
-    vocab = logits.shape[1]
-    size = max(divisor for divisor in range(1, 65) if vocab % divisor == 0)
-    if size < 8 or vocab < 4 * count * size:
-        return tf.math.top_k(logits, count)
-    blocks = tf.reshape(logits, [-1, vocab // size, size])
-    _, chosen = tf.math.top_k(tf.reduce_max(blocks, axis=2), count)
-    contenders = tf.reshape(tf.gather(blocks, chosen, batch_dims=1), [-1, count * size])
-    best, places = tf.math.top_k(contenders, count)
-    return best, tf.gather(chosen, places // size, batch_dims=1) * size + places % size
+def _one_each(logits: tf.Tensor, so_far: tf.Tensor, tokens: tf.Tensor) -> Candidates:
+    """Continue each hypothesis with its own of tokens [batch * beam]."""
+    beam = so_far.shape[1]
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tokens, logits)
+    tokens, losses = (tf.reshape(x, [-1, beam]) for x in (tokens, losses))
+    return Candidates(tf.zeros_like(tokens) + tf.range(beam), tokens, so_far - losses)

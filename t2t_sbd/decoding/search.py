@@ -7,9 +7,11 @@ Two things differ from the usual beam search, and neither changes a result:
   model marks as `PerBeam` follows the hypotheses.
 - Each sentence has its own step limit and stopping test, and leaves the batch when it is done. So
   its translation does not depend on its neighbours.
+
+On a GPU, only the model and the choice of each sentence's few best tokens run there. The host keeps
+the hypotheses, and so waits for the device once a step.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,11 +22,11 @@ from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding import proposals
 from t2t_sbd.decoding.constraints import Constraints
 from t2t_sbd.decoding.options import DecodeOptions
-from t2t_sbd.decoding.proposals import IMPOSSIBLE
+from t2t_sbd.decoding.proposals import IMPOSSIBLE, Candidates
 from t2t_sbd.decoding.pruning import prune
 from t2t_sbd.errors import UserError
 from t2t_sbd.layers.beams import map_per_beam
-from t2t_sbd.layers.kernels import growing_loop
+from t2t_sbd.layers.kernels import growing_loop, on_host
 from t2t_sbd.layers.order import HIDDEN
 from t2t_sbd.models.base import Searchable
 from t2t_sbd.tokens import EOS, PAD
@@ -38,6 +40,14 @@ class Hypotheses(NamedTuple):
     scores: tf.Tensor  # [batch, beam]
     ended: tf.Tensor  # [batch, beam]; False if it ran into the step limit
 
+    def updated(self, rows: tf.Tensor, new: "Hypotheses") -> "Hypotheses":
+        """Return these with others in some rows, whose ids may be shorter."""
+        room = tf.shape(self.ids)[2] - tf.shape(new.ids)[2]
+        new = new._replace(ids=tf.pad(new.ids, [[0, 0], [0, 0], [0, room]]))
+        with on_host():  # A GPU has no kernel for the truths.
+            pairs = zip(self, new, strict=True)
+            return Hypotheses(*(tf.tensor_scatter_nd_update(a, rows[:, None], b) for a, b in pairs))
+
 
 class _Live(NamedTuple):
     ids: tf.Tensor  # [batch, beam, step]
@@ -46,12 +56,6 @@ class _Live(NamedTuple):
     visible: tf.Tensor  # [batch, beam], how many of the ids are not blank
     lineage: tf.Tensor  # [batch, beam, step * beam]
     states: tf.Tensor  # [batch, beam, ...], of the constraints
-
-
-class _Candidates(NamedTuple):
-    parents: tf.Tensor  # [batch, candidates]
-    tokens: tf.Tensor  # [batch, candidates]
-    log_probs: tf.Tensor  # [batch, candidates]
 
 
 class _Rows(NamedTuple):
@@ -102,14 +106,21 @@ class Search:
         assert source.shape[0] is None, "the batch size must not be static"
         if prefix is not None and self._model.right_to_left:
             raise UserError("A right-to-left model writes the start last, so takes no prefix.")
-        rows = self._start(source, prefix)
-        results = self._nothing(tf.shape(source)[0], tf.reduce_max(rows.limit))
+        cache = map_per_beam(lambda x: tf.repeat(x, self._beam, 1), self._model.encode(source))
+        with on_host():
+            rows = self._start(source, prefix, cache)
+            results = self._nothing(tf.shape(source)[0], tf.reduce_max(rows.limit))
+
+        def none_is_done(_: tf.Tensor, rows: _Rows) -> tf.Tensor:
+            with on_host():
+                return ~tf.reduce_any(rows.done)
 
         def until_some_are_done(step: tf.Tensor, rows: _Rows, results: Hypotheses) -> Any:
-            step, rows = growing_loop(
-                lambda _, r: ~tf.reduce_any(r.done), self._advance, step, rows
-            )
-            return step, *self._retire(step, rows, results)
+            step, rows = growing_loop(none_is_done, self._advance, step, rows)
+            with on_host():
+                results, staying = self._retire(step, rows, results), tf.where(~rows.done)[:, 0]
+                rest = _some(rows._replace(cache=()), staying)
+            return step, rest._replace(cache=_some(rows.cache, staying)), results
 
         _, _, results = growing_loop(
             lambda _, r, __: tf.size(r.index) > 0,
@@ -118,14 +129,21 @@ class Search:
             rows,
             results,
         )
-        ids = results.ids[:, :, : tf.reduce_max(results.lengths)]
-        if self._model.right_to_left:
-            flat = tf.reshape(ids, [tf.size(results.lengths), tf.shape(ids)[2]])
-            flat = tf.reverse_sequence(flat, tf.reshape(results.lengths, [-1]), 1, 0)
-            ids = tf.reshape(flat, tf.shape(ids))
-        return results._replace(ids=ids)
+        with on_host():
+            return self._in_reading_order(results)
 
-    def _start(self, source: tf.Tensor, prefix: tf.Tensor | None) -> _Rows:
+    def _in_reading_order(self, results: Hypotheses) -> Hypotheses:
+        ids = results.ids[:, :, : tf.reduce_max(results.lengths)]
+        lengths = results.lengths * tf.cast(self._backward(tf.shape(ids)[0])[:, None], tf.int32)
+        flat = tf.reshape(ids, [tf.size(lengths), tf.shape(ids)[2]])
+        flat = tf.reverse_sequence(flat, tf.reshape(lengths, [-1]), 1, 0)
+        return results._replace(ids=tf.reshape(flat, tf.shape(ids)))
+
+    def _backward(self, batch: tf.Tensor) -> tf.Tensor:
+        """Return which of so many rows are written from right to left."""
+        return tf.fill([batch], self._model.right_to_left)
+
+    def _start(self, source: tf.Tensor, prefix: tf.Tensor | None, cache: Any) -> _Rows:
         batch = tf.shape(source)[0]
         zeros = tf.zeros([batch, self._beam], tf.int32)
         # A beam grows from one hypothesis. Samples are each their own from the start.
@@ -141,7 +159,8 @@ class Search:
         limit, given = length_limit(_lengths(source), self._options), {}
         if self._constraints:
             given["allowance"] = self._constraints.allowance(source)
-            states = self._constraints.start(source, given["allowance"], self._beam)
+            backward = self._backward(batch)
+            states = self._constraints.start(source, given["allowance"], self._beam, backward)
             live = live._replace(states=states)
         if prefix is not None:
             limit += _lengths(prefix)
@@ -156,7 +175,7 @@ class Search:
             given=given,
             live=live,
             finished=self._nothing(batch, 0),
-            cache=map_per_beam(lambda x: tf.repeat(x, self._beam, 1), self._model.encode(source)),
+            cache=cache,
         )
 
     def _nothing(self, batch: tf.Tensor, length: Any) -> Hypotheses:
@@ -170,61 +189,54 @@ class Search:
 
     def _advance(self, step: tf.Tensor, rows: _Rows) -> tuple[tf.Tensor, _Rows]:
         """Give every live hypothesis one more token."""
-        itself = HIDDEN * (1 - np.eye(self._beam, dtype="float32"))
-        itself = tf.tile(itself[None], [tf.size(rows.index), 1, 1])
-        live = rows.live._replace(lineage=tf.concat([rows.live.lineage, itself], axis=2))
+        with on_host():
+            itself = HIDDEN * (1 - np.eye(self._beam, dtype="float32"))
+            itself = tf.tile(itself[None], [tf.size(rows.index), 1, 1])
+            live = rows.live._replace(lineage=tf.concat([rows.live.lineage, itself], axis=2))
         logits, cache = self._model.step(live.last, step, live.lineage[:, None], rows.cache)
-        candidates = self._expand(live, *self._propose(step, logits, live, rows.given))
-        finished = self._finish(step, live, candidates, rows.finished)
-        live, parents = self._continue(live, candidates)
+        candidates = self._propose(step, logits, live, rows.given)
+        with on_host():
+            finished = self._finish(step, live, candidates, rows.finished)
+            live, parents = self._continue(live, candidates)
+            if self._constraints:
+                states, allowance = _take(live.states, parents), rows.given["allowance"]
+                live = live._replace(states=self._constraints.advance(states, live.last, allowance))
+            lookahead = self._options.lookahead
+            horizon = tf.minimum(rows.limit, step + 1 + lookahead) if lookahead else rows.limit
+            done = (step + 1 >= rows.limit) | self._hopeless(live, finished, horizon)
         cache = map_per_beam(lambda x: _take(x, parents), cache)
-        if self._constraints:
-            states, allowance = _take(live.states, parents), rows.given["allowance"]
-            live = live._replace(states=self._constraints.advance(states, live.last, allowance))
-        lookahead = self._options.lookahead
-        horizon = tf.minimum(rows.limit, step + 1 + lookahead) if lookahead else rows.limit
-        done = (step + 1 >= rows.limit) | self._hopeless(live, finished, horizon)
         return step + 1, rows._replace(done=done, live=live, finished=finished, cache=cache)
 
     def _propose(
         self, step: tf.Tensor, logits: tf.Tensor, live: _Live, given: dict[str, tf.Tensor]
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return each hypothesis's next tokens and log-probabilities, [batch * beam, few]."""
-        may_end = tf.reshape(live.visible >= self._options.min_length, [-1])
-        forbids = None
-        if self._constraints:
-            states = tf.reshape(live.states, [tf.size(may_end), -1])
-            may_end |= self._constraints.must_end(states)[:, 0]
-            forbids = functools.partial(self._constraints.forbids, states)
+    ) -> Candidates:
+        """Return the continuations to choose among, over all of a sentence's beams."""
+
+        def forbids(rows: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
+            short = tf.gather(tf.reshape(live.visible, [-1, 1]), rows) < self._options.min_length
+            if not self._constraints:
+                return short & (tokens == EOS)
+            states = tf.gather(tf.reshape(live.states, [tf.size(live.visible), -1]), rows)
+            return self._constraints.forbids(states, tokens, short)
+
+        so_far = live.log_probs
         if self._sampling:
-            noise = tf.reshape(given["noise"][:, :, step], [-1])
-            tokens, log_probs = proposals.sampled_tokens(
-                logits, noise, may_end, self._options, forbids
-            )
+            noise = given["noise"][:, :, step]
+            found = proposals.sampled_continuations(logits, so_far, noise, self._options, forbids)
         else:
-            # One more than is needed, in case EOS is among them and is not allowed yet.
-            count = min(self._candidates + 1, self._model.vocab_size)
-            tokens, log_probs = proposals.best_tokens(logits, count, forbids)
-            log_probs = tf.where(may_end[:, None] | (tokens != EOS), log_probs, IMPOSSIBLE)
+            found = proposals.best_continuations(logits, so_far, self._candidates, forbids)
         if "prefix" in given:
             forced = given["prefix"][:, tf.minimum(step, tf.shape(given["prefix"])[1] - 1)]
-            return proposals.force(tf.repeat(forced, self._beam), logits, tokens, log_probs)
-        return tokens, log_probs
-
-    def _expand(self, live: _Live, tokens: tf.Tensor, last: tf.Tensor) -> _Candidates:
-        """Return the best continuations over all of a sentence's beams."""
-        few = tokens.shape[1]
-        log_probs = last + tf.reshape(live.log_probs, [-1, 1])
-        tokens, last, log_probs = (
-            tf.reshape(x, [-1, self._beam * few]) for x in (tokens, last, log_probs)
-        )
-        log_probs, chosen = tf.math.top_k(log_probs, self._candidates)
+            found = proposals.force(forced, logits, so_far, found)
         if self._options.prunes:
-            log_probs = prune(log_probs, _take(last, chosen), chosen // few, self._options)
-        return _Candidates(chosen // few, _take(tokens, chosen), log_probs)
+            last = found.log_probs - _take(so_far, found.parents)
+            found = found._replace(
+                log_probs=prune(found.log_probs, last, found.parents, self._options)
+            )
+        return found
 
     def _finish(
-        self, step: tf.Tensor, live: _Live, candidates: _Candidates, finished: Hypotheses
+        self, step: tf.Tensor, live: _Live, candidates: Candidates, finished: Hypotheses
     ) -> Hypotheses:
         """Let the candidates that end compete with those that ended before."""
         scores = candidates.log_probs / self._penalty(step + 1)
@@ -235,7 +247,7 @@ class Search:
         ids = tf.pad(_take(ids, kept), [[0, 0], [0, 0], [0, 1]])
         return Hypotheses(ids, _take(lengths, kept), scores, scores > IMPOSSIBLE)
 
-    def _continue(self, live: _Live, candidates: _Candidates) -> tuple[_Live, tf.Tensor]:
+    def _continue(self, live: _Live, candidates: Candidates) -> tuple[_Live, tf.Tensor]:
         """Return the best of the candidates that do not end, and their parents [batch, beam]."""
         log_probs = tf.where(candidates.tokens == EOS, IMPOSSIBLE, candidates.log_probs)
         log_probs, kept = tf.math.top_k(log_probs, self._beam)
@@ -258,11 +270,8 @@ class Search:
     def _penalty(self, length: tf.Tensor) -> tf.Tensor:
         return self._options.length_penalty(tf.cast(length, tf.float32))
 
-    def _retire(
-        self, step: tf.Tensor, rows: _Rows, results: Hypotheses
-    ) -> tuple[_Rows, Hypotheses]:
-        """Move the sentences that are done from the batch to the results."""
-        leaving, staying = tf.where(rows.done)[:, 0], tf.where(~rows.done)[:, 0]
+    def _retire(self, step: tf.Tensor, rows: _Rows, results: Hypotheses) -> Hypotheses:
+        """Return the results with those of the sentences that are done."""
         finished, live = rows.finished, rows.live
         # With nothing finished at the limit, the live hypotheses stand in, without the penalty.
         cut = Hypotheses(live.ids, tf.zeros_like(live.last) + step, live.log_probs, finished.ended)
@@ -271,15 +280,8 @@ class Search:
             tf.where(some[:, :, None], finished.ids, cut.ids),
             *(tf.where(some, a, b) for a, b in zip(finished[1:], cut[1:], strict=True)),
         )
-        room = tf.shape(results.ids)[2] - step
-        outcome = outcome._replace(ids=tf.pad(outcome.ids, [[0, 0], [0, 0], [0, room]]))
-        places = tf.gather(rows.index, leaving)[:, None]
-        results = tf.nest.map_structure(
-            lambda all_, new: tf.tensor_scatter_nd_update(all_, places, tf.gather(new, leaving)),
-            results,
-            outcome,
-        )
-        return tf.nest.map_structure(lambda x: tf.gather(x, staying), rows), results
+        leaving = tf.where(rows.done)[:, 0]
+        return results.updated(tf.gather(rows.index, leaving), _some(outcome, leaving))
 
 
 def length_limit(source_lengths: tf.Tensor, options: DecodeOptions) -> tf.Tensor:
@@ -290,6 +292,10 @@ def length_limit(source_lengths: tf.Tensor, options: DecodeOptions) -> tf.Tensor
 
 def _lengths(ids: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(ids != PAD, tf.int32), axis=1)
+
+
+def _some(tensors: Any, rows: tf.Tensor) -> Any:
+    return tf.nest.map_structure(lambda x: tf.gather(x, rows), tensors)
 
 
 def _take(values: tf.Tensor, chosen: tf.Tensor) -> tf.Tensor:

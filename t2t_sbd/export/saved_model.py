@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import tensorflow as tf
@@ -13,7 +12,7 @@ from t2t_sbd.decoding.results import Translation
 from t2t_sbd.errors import UserError
 from t2t_sbd.export.servables import Servable
 from t2t_sbd.paths import GLOB_CHARACTERS, plainly_named
-from t2t_sbd.runtime import LANES, muted
+from t2t_sbd.runtime import muted
 
 log = logging.getLogger(__name__)
 
@@ -67,14 +66,7 @@ class SavedTranslator:
             raise UserError(f"{folder} does not take text. Export it without --signature.")
 
     def search(self, texts: Sequence[str], words: bool = False) -> list[list[Translation]]:
-        """Translate texts in one request for each lane. An export tells nothing of words."""
-        share = -(-len(texts) // LANES) or 1
-        requests = [texts[start : start + share] for start in range(0, len(texts), share)]
-        with ThreadPoolExecutor(LANES) as lanes:
-            return [found for reply in lanes.map(self.request, requests) for found in reply]
-
-    def request(self, texts: Sequence[str]) -> list[list[Translation]]:
-        """Translate texts in one request."""
+        """Translate texts in one request. An export tells nothing of words."""
         reply = self._signature(text=tf.constant(texts, tf.string))
         columns = (reply[name].numpy().tolist() for name in ("translation", "score", "truncated"))
         return [[Translation(text.decode(), *rest)] for text, *rest in zip(*columns, strict=True)]

@@ -8,12 +8,13 @@ import tensorflow_text
 from t2t_sbd.data.subwords import SubwordVocabulary
 from t2t_sbd.data.vocabulary import SPACES, Vocabulary
 from t2t_sbd.decoding.alignment import Aligner
+from t2t_sbd.decoding.engine import LEAST_SHARED
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.processing import Processing
 from t2t_sbd.decoding.search import Hypotheses, Search, length_limit
 from t2t_sbd.errors import UserError
 from t2t_sbd.models.base import TranslationModel
-from t2t_sbd.runtime import muted
+from t2t_sbd.runtime import LANES, muted
 from t2t_sbd.text.checks import LINE_BREAKS, MAX_LINE_BYTES
 from t2t_sbd.text.parts import escaped, join, total
 from t2t_sbd.text.pipeline import Pipeline
@@ -66,18 +67,14 @@ class Servable(tf.Module):
         width = length_limit(tf.reduce_max(tf.concat([lengths, [0]], 0)), options)
         beams = options.results
 
+        share = tf.maximum(LEAST_SHARED, -(-tf.size(order) // LANES))
+        most = tf.minimum(options.batch_size, share)
+
         def one_batch(start: tf.Tensor, results: Hypotheses) -> Any:
-            size = options.batch_tokens // lengths[order[start]]
-            size = tf.clip_by_value(size, 1, options.batch_size)
+            size = tf.clip_by_value(options.batch_tokens // lengths[order[start]], 1, most)
             rows = order[start : start + size]
             found = self._search(tf.gather(source, rows).to_tensor())
-            room = width - tf.shape(found.ids)[2]
-            found = found._replace(ids=tf.pad(found.ids, [[0, 0], [0, 0], [0, room]]))
-            return start + size, tf.nest.map_structure(
-                lambda all_, new: tf.tensor_scatter_nd_update(all_, rows[:, None], new[:, :beams]),
-                results,
-                found,
-            )
+            return start + size, results.updated(rows, Hypotheses(*(x[:, :beams] for x in found)))
 
         shape = [tf.size(wanted), beams]
         empty = Hypotheses(
@@ -90,6 +87,7 @@ class Servable(tf.Module):
             lambda start, _: start < tf.size(order),
             one_batch,
             (0, empty),
+            parallel_iterations=LANES,  # No search waits for the one before.
         )
         return results, cut
 

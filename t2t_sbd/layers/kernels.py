@@ -11,6 +11,17 @@ from t2t_sbd.layers.beams import PerBeam
 
 Tensor: TypeAlias = tf.Tensor
 
+HOST = "/device:CPU:0"
+
+
+def on_host() -> Any:
+    """Return a context for arithmetic on ids, which are on the host.
+
+    Of the int32 ops, a GPU runs some and leaves others to the host, so a chain of them would copy
+    to and fro. XLA ignores this.
+    """
+    return tf.device(HOST)
+
 
 def product(a: Tensor, b: Tensor, *, flip_a: bool = False, flip_b: bool = False) -> Tensor:
     """Return a @ b, with either transposed in its last two axes, without copying it."""
@@ -58,7 +69,8 @@ def sum_by_id(values: Tensor, ids: Tensor, count: int) -> Tensor:
 
 def uniform(shape: Any, seed: Tensor, site: int) -> Tensor:
     """Return numbers in [0, 1) that depend on `seed` (int32 [2]) and `site` alone."""
-    return tf.random.stateless_uniform(shape, tf.bitwise.bitwise_xor(seed, [0, site]))
+    # A GPU wants the seed on the host. TensorFlow adds int32 there, but does no bitwise op there.
+    return tf.random.stateless_uniform(shape, tf.add(seed, [0, site]))
 
 
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
