@@ -5,7 +5,7 @@ RUN := t2t_runs/transformer_auto-translate_ende_generated
 .PHONY: quickstart test lint test-serving-2.20
 
 quickstart: .venv/installed
-	$(BIN)/t2t-sbd-trainer --train_steps=200
+	$(BIN)/t2t-sbd-trainer --train_steps=200 --worker_gpu=0
 	@set -e; data=$$($(BIN)/t2t-sbd-datagen --problem=translate_ende_generated); \
 	$(BIN)/t2t-sbd-decoder --output_dir=$(RUN) \
 		--decode_from_file=$$data/test.source --decode_to_file=$(RUN)/test.translation; \

@@ -79,7 +79,8 @@ def _tokens(size: HParams, budget: Budget) -> float:
     if seconds == tokens == math.inf:
         seconds = 3600 * (_HOURS_ON_GPUS if budget.on_gpu else _HOURS_ON_A_CPU)
         tokens = _EPOCHS * budget.corpus_tokens
-    return min(tokens, seconds * budget.tokens_per_second(size))
+    weights = size.layer_weights + budget.vocab_size * size.hidden_size
+    return min(tokens, seconds * budget.tokens_per_second(weights))
 
 
 def _batch(tokens: float) -> int:

@@ -1,6 +1,7 @@
 """What the commands do, as Python functions. A keyword is the flag of the same name."""
 
 import copy
+import dataclasses
 import logging
 import os
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from typing import Any
 from t2t_sbd import registry
 from t2t_sbd.data.in_memory import save_pairs
 from t2t_sbd.data.options import DEFAULT_DATA_DIR, PrepareOptions
-from t2t_sbd.data.store import DataStore, Origin
+from t2t_sbd.data.store import DataStore
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.processing import GlossaryLike, Processing
@@ -208,7 +209,7 @@ def prepare(**keywords: Any) -> list[Path]:
     if origin.problem.endswith("*"):
         names = [name for name in registry.problems.names() if name.startswith(origin.problem[:-1])]
     store, folders = DataStore(options.data_dir or DEFAULT_DATA_DIR, options.tmp_dir), []
-    for each in [Origin(problem=name) for name in names] or [origin]:
+    for each in [dataclasses.replace(origin, problem=name) for name in names] or [origin]:
         if each.reverse:
             log.info("Under _rev, the folder's .target files are the source.")
         data = store.get(options.with_parses(each), options.vocab_size, options.max_length)

@@ -3,8 +3,6 @@
 import dataclasses
 import math
 
-from t2t_sbd.hyperparameters import HParams
-
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
@@ -21,7 +19,6 @@ class Budget:
     updates: float = math.inf
     """With `seconds`, the limits that the user gave."""
 
-    def tokens_per_second(self, hparams: HParams) -> float:
+    def tokens_per_second(self, weights: int) -> float:
         """Estimate the training speed. A weight costs a token six operations, forward and back."""
-        weights = hparams.layer_weights + self.vocab_size * hparams.hidden_size
         return self.flops / (6 * weights)

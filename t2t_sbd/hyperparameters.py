@@ -98,7 +98,9 @@ class HParams(Settings):
         "Of matrix products in training; `auto` takes 16 bits where the hardware has them.",
         choices=("auto", "float32", "bfloat16", "float16"),
     )
-    xla: bool = setting(False, "Compile the forward and backward pass with XLA.")
+    xla: bool | None = setting(
+        None, "Compile the forward and backward pass with XLA. Default: on GPUs, if the model can."
+    )
 
     optimizer: str = setting(
         "adam",

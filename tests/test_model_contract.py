@@ -17,6 +17,7 @@ from tiny import (
     random_batch,
     rows_of,
     sentences,
+    unpacked,
 )
 
 from t2t_sbd import registry
@@ -141,18 +142,18 @@ def test_replicas_accumulation_and_micro_batches_give_the_gradient_of_one_batch(
         phase = phase_at(model)
 
         def gradients(batches, term, micro_batch_tokens=1000):
-            updater.micro_batch_tokens = micro_batch_tokens
+            updater.gradients.micro_batch_tokens = micro_batch_tokens
             weights = {key: float(key == term) for key in phase.weights}
             scalars = dict.fromkeys(phase.scalars, 0.0)
             sums = updater.gradients(batches, (0, 1), Phase(weights, scalars))
-            return tf.nest.map_structure(lambda x: replicas.strategy.reduce("SUM", x, None), sums)
+            return unpacked(sums, replicas)
 
         return list(phase.weights), gradients
 
     (terms, one), (_, two) = prepare(1), prepare(2)
     for term in terms:
         expected = one([batch], term)
-        assert expected[1]["loss"] > 0
+        assert expected["loss"] > 0
         for found in (two(unequal, term), one(unequal, term), two(unequal, term, 10)):
             tf.nest.map_structure(
                 functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=2e-6), found, expected

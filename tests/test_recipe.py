@@ -101,7 +101,7 @@ def test_the_documented_fine_tuning_rate_is_still_a_gentle_one():
 def test_the_length_penalty_climbs_on_dev_while_that_pays(scores, expected, monkeypatch):
     class Scripted:
         def __init__(self, model, run, alpha):
-            self.bleu = lambda: (scores[alpha], [])
+            self.score = lambda: (scores[alpha], [])
 
     monkeypatch.setattr(search_fitting, "Validator", Scripted)
     run = t2t_sbd.train(hparams="hidden_size=16,filter_size=16", corpus=PAIRS[:30], train_steps=1)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import NO_DROPOUT, phase_at, random_batch, rows_of, tiny_model
+from tiny import NO_DROPOUT, phase_at, random_batch, rows_of, tiny_model, unpacked
 
 from t2t_sbd.errors import UserError
 from t2t_sbd.layers.context import Context
@@ -58,8 +58,8 @@ def test_replicas_and_updates_draw_their_own_masks():
     _, updater = make(2)
 
     def losses(update):
-        _, terms = updater.gradients([random_batch()] * 2, (0, update), FORWARD)
-        return [float(value) for value in terms["loss"].values]
+        packing, packs = updater.gradients([random_batch()] * 2, (0, update), FORWARD)
+        return [float(packing.unpack([pack])["loss"]) for pack in packs[0].values]
 
     assert len({*losses(1), *losses(2)}) == 4
     assert losses(1) == losses(1)
@@ -71,9 +71,8 @@ def test_clipping_is_of_the_summed_gradient_and_both_replicas_follow_it():
     model, updater = make(2, **changes)
     halves = [rows_of(batch, [0]), rows_of(batch, [1, 2, 3])]
     before = get_weights(model)
-    gradients, _ = updater.gradients(halves, (0, 1), FORWARD)
-    gradients = {name: sum(v.numpy() for v in g.values) for name, g in gradients.items()}
-    norm = np.sqrt(sum((g**2).sum() for g in gradients.values()))
+    gradients = unpacked(updater.gradients(halves, (0, 1), FORWARD), updater.replicas)
+    norm = np.sqrt(sum(np.square(gradients[name]).sum() for name in before))
     assert norm > 0.5
     assert updater(halves, (0, 1), FORWARD, 0.01)["gradient_norm"] == pytest.approx(norm, rel=1e-5)
     for name, weight in model.named_weights().items():
@@ -120,8 +119,8 @@ def test_other_precisions_and_xla_follow_float32(changes, tolerance):
 def test_xla_compiles_the_products_if_and_only_if_it_is_asked_to(xla):
     _, updater = make(xla=xla)
     updater([random_batch()], (0, 1), FORWARD, 0.01)
-    (function,) = updater._functions.values()
-    graph = function.get_concrete_function().graph.as_graph_def()
+    (function,) = updater.gradients._functions.values()
+    graph = function.graph.as_graph_def()
     compiled = [f for f in graph.library.function if f.attr["_XlaMustCompile"].b]
     assert any(node.op == "MatMul" for f in compiled for node in f.node_def) == xla
     assert any(node.op == "MatMul" for node in graph.node) != xla
@@ -141,7 +140,9 @@ def test_the_optimizer_takes_any_update_rule():
 
     variables = {"a": tf.Variable([1.0, 1.0]), "b": tf.Variable([5.0])}
     optimizer = Optimizer(variables, Descent(), clip_norm=1.0)
-    assert optimizer.apply({"a": tf.constant([3.0, 4.0])}, tf.constant([0.5, 9.0])) == 5
+    assert optimizer.apply({"a": tf.constant([3.0, 4.0])}, tf.constant([0.5, 9.0])) == {
+        "gradient_norm": 5
+    }
     np.testing.assert_allclose(variables["a"], [0.7, 0.6], rtol=1e-6)
     state = optimizer.get_state()
     assert (state["steps/a"], state["steps/b"], variables["b"][0]) == (1, 0, 5)
@@ -154,13 +155,13 @@ def test_an_overflow_on_one_replica_skips_the_update_on_all(recipe):
     batches = [random_batch(), random_batch(seed=3)]
     updater(batches, (0, 1), FORWARD, 0.01)
     before, state = get_weights(model), updater.optimizer.get_state()
-    gradients, terms = updater.gradients(batches, (0, 2), FORWARD)
-    name = "encoder/norm/bias"
-    sound = gradients[name].values
-    gradients[name] = type(gradients[name])([sound[0], sound[1] + np.inf])
-    assert not np.isfinite(
-        updater._apply((gradients, terms), updater.rates(FORWARD, 0.01))["gradient_norm"]
+    sums = updater.gradients(batches, (0, 2), FORWARD)
+    (pack,) = sums.packs
+    spoilt = type(pack)(
+        [pack.values[0], tf.tensor_scatter_nd_update(pack.values[1], [[3]], [np.inf])]
     )
+    results = updater.function(sums)([spoilt], tf.constant(updater.rates(FORWARD, 0.01)))
+    assert not np.isfinite(results["gradient_norm"])
     for key, weight in model.named_weights().items():
         for copy in weight.value.values:
             np.testing.assert_array_equal(copy.numpy(), before[key])
@@ -178,25 +179,25 @@ def test_new_shapes_trace_nothing(monkeypatch):
         ]
         updater(batches * 2, (0, update), phase_at(model, update, 10), 1e-3 / update)
     assert len(traces) == 2  # one for each replica
-    assert updater._add.experimental_get_tracing_count() == 1
-    assert updater._apply.experimental_get_tracing_count() == 1
+    assert updater.gradients._add.experimental_get_tracing_count() == 1
+    assert len(updater._functions) == 1
 
 
 def test_running_out_of_memory_halves_the_micro_batches(monkeypatch):
     _, updater = make(batch_size=64, tokens_per_pass=64, **NO_DROPOUT)
     batches = [random_batch()]
-    expected = updater.gradients(batches, (0, 1), FORWARD)[1]["loss"]
-    (function,), room = updater._functions.values(), [8]
+    expected = unpacked(updater.gradients(batches, (0, 1), FORWARD), updater.replicas)["loss"]
+    (function,), room = updater.gradients._functions.values(), [8]
 
     def small_device(part, *rest):
         if part[0].source.size > room[0]:
             raise tf.errors.ResourceExhaustedError(None, None, "OOM")
         return function(part, *rest)
 
-    monkeypatch.setattr(updater, "_function", lambda *_: small_device)
-    found = updater.gradients(batches, (0, 1), FORWARD)[1]["loss"]
+    monkeypatch.setattr(updater.gradients, "function", lambda *_: small_device)
+    found = unpacked(updater.gradients(batches, (0, 1), FORWARD), updater.replicas)["loss"]
     assert float(found) == pytest.approx(float(expected))
-    assert updater.micro_batch_tokens == 8
+    assert updater.gradients.micro_batch_tokens == 8
     room[0] = 0
     with pytest.raises(UserError, match="tokens_per_pass"):
         updater.gradients(batches, (0, 1), FORWARD)
@@ -224,10 +225,10 @@ def test_muon_decay_and_the_average_equal_numpy_on_both_replicas():
     expected, momentum = get_weights(model), dict.fromkeys(kernels, 0)
     average = get_weights(model)
     for update in (1, 2, 3):
-        gradients, _ = updater.gradients(batches, (0, update), FORWARD)
+        gradients = unpacked(updater.gradients(batches, (0, update), FORWARD), updater.replicas)
         updater(batches, (0, update), FORWARD, rate)
         for name, parts in kernels.items():
-            gradient = sum(value.numpy() for value in gradients[name].values)
+            gradient = gradients[name].numpy()
             momentum[name] = 0.95 * momentum[name] + gradient
             matrices = np.stack(np.split(gradient + 0.95 * momentum[name], parts, axis=1))
             step = np.hstack(list(orthogonalize(tf.constant(matrices), "float32").numpy()))

@@ -53,6 +53,12 @@ def phase_at(model, update=30, teacher_updates=10):
     return model.phase(Point(update, state={"warm_steps": teacher_updates}))
 
 
+def unpacked(sums, replicas):
+    """Gradients and losses by name, added up over the replicas."""
+    local = replicas.strategy.experimental_local_results
+    return sums.packing.unpack([sum(v.numpy() for v in local(pack)) for pack in sums.packs])
+
+
 def sentences(lengths, seed, vocab=VOCAB):
     rng = np.random.default_rng(seed)
     return [[*rng.integers(2, vocab, length).tolist(), EOS] for length in lengths]

@@ -11,7 +11,7 @@ from t2t_sbd.data.formats.wmt_xml import Side
 from t2t_sbd.data.lines import aligned
 from t2t_sbd.data.sentence_files import read_versions
 from t2t_sbd.errors import UserError
-from t2t_sbd.evaluation import comparison
+from t2t_sbd.evaluation import comparison, rouge
 from t2t_sbd.evaluation.metrics import default_tokenizer, make_bleu
 from t2t_sbd.evaluation.plots import plot_by_length
 from t2t_sbd.logs import log
@@ -29,6 +29,9 @@ class Flags(Options):
 
     translation: Path = setting(None, "The system's output, one sentence a line.", required=True)
     reference: tuple[Path, ...] = setting((), "A reference; repeat it for more.", required=True)
+    metric: str = setting(
+        "bleu", "bleu also gives chrF. rouge is for summaries.", choices=("bleu", "rouge")
+    )
     tokenize: str | None = setting(
         None,
         "Any of sacreBLEU's, as 13a, intl (tensor2tensor's), zh, char or none; or Moses' for a "
@@ -38,10 +41,24 @@ class Flags(Options):
     baseline: Path | None = setting(None, "Another system's output, for a paired bootstrap test.")
     source: Path | None = setting(None, "The source sentences, for BLEU by their length.")
     plot: Path | None = setting(None, "Draw that into this .png, .svg or .pdf file.")
-    json: bool = setting(False, "Print one JSON object, whose `bleu` is the score.")
+    json: bool = setting(False, "Print one JSON object, with `bleu` or `rougeL` among its keys.")
 
 
 def _run(flags: Flags) -> None:
+    (_score_summaries if flags.metric == "rouge" else _score_translations)(flags)
+
+
+def _score_summaries(flags: Flags) -> None:
+    if flags.tokenize or flags.baseline or flags.source or flags.plot:
+        raise UserError("--metric=rouge takes only --translation, --reference and --json.")
+    lines = _read(flags)
+    references = [version for path in flags.reference for version in lines[path, "ref"]]
+    scores = rouge.rouge(lines[flags.translation, "hyp"][0], references)
+    shown = (f"{rouge.NAMES[name]} = {score:.2f}" for name, score in scores.items())
+    print(json.dumps(scores) if flags.json else "\n".join(shown))
+
+
+def _score_translations(flags: Flags) -> None:
     if flags.plot and not flags.source:
         raise UserError("--plot draws BLEU by source length. Add --source.")
     systems = {"translation": flags.translation, "baseline": flags.baseline}

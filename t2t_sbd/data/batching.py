@@ -9,7 +9,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ import tensorflow as tf
 from t2t_sbd.data.batch import Batch
 from t2t_sbd.data.prepared import PreparedData, damaged
 from t2t_sbd.errors import UserError
+from t2t_sbd.tokens import EOS
 
 _BLOCK_PAIRS = 100_000
 _MOST_TOKENS = 2**30  # Rows are counted in int32.
@@ -102,6 +103,11 @@ class BatchStream:
         size = sum(self._data.length_counts) / self._blocks
         added = sum(min(share, len(pairs) / size) for pairs, share in self._extras)
         return math.ceil(batches * (1 + added))
+
+    def fullest(self) -> Batch:
+        """Return a batch of the longest shape and without padding, which needs the most memory."""
+        ids = np.full((self._buckets.rows()[-1], self._buckets.widths()[-1]), EOS + 1, "int32")
+        return Batch(ids, ids, dict.fromkeys(self._features, 0 * ids))
 
     def read(self, start: Position) -> Generator[tuple[Batch, Position], None, None]:
         """Yield each batch from `start` on, with the position after it."""
@@ -189,15 +195,18 @@ class BatchStream:
         )
 
 
-def sample_pairs(data: PreparedData, most: int) -> list[IdPair]:
-    """Return up to `most` of the training pairs, drawn at random but the same on every call."""
+def training_pairs(data: PreparedData) -> Iterator[IdPair]:
+    """Yield every training pair once, in an order that is random but the same on every call."""
     stream = BatchStream(data, Buckets(2048, len(data.length_counts)), seed=0)
     with contextlib.closing(stream.read(Position(0, 0))) as batches:
         rows = (row for batch, _ in batches for row in zip(batch.source, batch.target, strict=True))
-        chosen = itertools.islice(rows, min(most, sum(data.length_counts)))
-        return [
-            (source[source > 0].tolist(), target[target > 0].tolist()) for source, target in chosen
-        ]
+        for source, target in itertools.islice(rows, sum(data.length_counts)):
+            yield source[source > 0].tolist(), target[target > 0].tolist()
+
+
+def sample_pairs(data: PreparedData, most: int) -> list[IdPair]:
+    """Return up to `most` of the training pairs."""
+    return list(itertools.islice(training_pairs(data), most))
 
 
 def _ragged(sentences: Sequence[Sequence[int]]) -> tf.RaggedTensor:

@@ -18,13 +18,13 @@ class DevOverlap:
         self.pairs = 0
         """How many of them are dev pairs, letter for letter."""
         self._dev = set(dev)
-        self._sources = collections.Counter(_folded(source) for source, _ in dev)
+        self._sources = collections.Counter(folded(source) for source, _ in dev)
         self._seen: set[str] = set()
         self._seen_in_pairs: set[str] = set()
 
     def add(self, pair: Pair) -> None:
         """Look at one training pair."""
-        if self._dev and (source := _folded(pair[0])) in self._sources:
+        if self._dev and (source := folded(pair[0])) in self._sources:
             self._seen.add(source)
             if pair in self._dev:
                 self.pairs += 1
@@ -81,5 +81,6 @@ def _trigrams(texts: Iterable[str]) -> collections.Counter[str]:
     return found
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
+    """Return what is left of a text without its case and spacing."""
     return "".join(text.casefold().split())

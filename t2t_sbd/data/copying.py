@@ -3,11 +3,16 @@
 import random
 from collections.abc import Sequence
 
-from t2t_sbd.data.batching import IdPair, sample_pairs
+import tensorflow as tf
+
+from t2t_sbd.data.batching import Extra, IdPair, sample_pairs
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.data.problem import Pair
+from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.data.word_links import Link, word_links
+from t2t_sbd.text.parts import Parts
 from t2t_sbd.text.patterns import PLACEHOLDERS
+from t2t_sbd.text.spans import CODES
 from t2t_sbd.tokens import EOS
 
 _SAMPLED_PAIRS = 20_000
@@ -16,21 +21,52 @@ _FORMS = {"\0": 10, "\0{}\0": 4, "{} \0": 1, "#": 5}
 the words and one, as with an emoji; or a number."""
 
 
-def copy_examples(data: PreparedData, seed: int) -> list[IdPair]:
-    """Return training pairs in which a few words are changed in the same way on both sides."""
+def copy_examples(data: PreparedData, share: float, seed: int) -> list[Extra]:
+    """Return two pools of pairs with placeholders, in the form that the text pipeline gives.
+
+    In the first, of which there are `share` for each real pair, a few words are changed in the same
+    way on both sides. The second has the corpus's own tags and the like, as often as it has them.
+    """
     vocabulary = data.vocabulary
     sides = zip(*sample_pairs(data, _SAMPLED_PAIRS), strict=True)
-    pairs = list(
-        zip(*(vocabulary.decode([ids[:-1] for ids in side]) for side in sides), strict=True)
-    )
-    generator = random.Random(seed)
+    sources, targets = (vocabulary.decode([ids[:-1] for ids in side]) for side in sides)
+    pairs, generator = list(zip(sources, targets, strict=True)), random.Random(seed)
     changed = [
         _change(pair, links, generator)
         for pair, links in zip(pairs, word_links(pairs, vocabulary), strict=True)
         if links
     ]
-    source, target = (vocabulary.encode([pair[side] for pair in changed]) for side in (0, 1))
+    coded = list(filter(None, map(_with_placeholders, _cut(sources), _cut(targets))))
+    return [
+        Extra(_encoded(changed, vocabulary), share),
+        Extra(_encoded(coded, vocabulary), len(coded) / len(pairs)),
+    ]
+
+
+def _encoded(pairs: Sequence[Pair], vocabulary: Vocabulary) -> list[IdPair]:
+    source, target = (vocabulary.encode([pair[side] for pair in pairs]) for side in (0, 1))
     return [([*ours, EOS], [*theirs, EOS]) for ours, theirs in zip(source, target, strict=True)]
+
+
+def _cut(texts: Sequence[str]) -> list[list[str]]:
+    """Return each text's parts, of which every second is a code."""
+    parts = Parts.of(tf.constant(texts), CODES)
+    found: list[list[str]] = [[] for _ in texts]
+    for value, row in zip(parts.values.numpy(), parts.rows.numpy().tolist(), strict=True):
+        found[row].append(value.decode())
+    return found
+
+
+def _with_placeholders(source: list[str], target: list[str]) -> Pair | None:
+    """Number the codes in the source's order, if it has a few and the target has the same."""
+    codes: list[str | None] = [*source[1::2]]
+    if not 0 < len(codes) <= len(PLACEHOLDERS) or sorted(source[1::2]) != sorted(target[1::2]):
+        return None
+    source[1::2] = PLACEHOLDERS[: len(codes)]
+    for place in range(1, len(target), 2):
+        number = codes.index(target[place])
+        target[place], codes[number] = PLACEHOLDERS[number], None
+    return "".join(source), "".join(target)
 
 
 def _change(pair: Sequence[str], links: list[Link], generator: random.Random) -> Pair:

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from t2t_sbd.data.parses import SPACY
-from t2t_sbd.data.store import DEFAULT_MAX_LENGTH, Origin
+from t2t_sbd.data.store import Origin
 from t2t_sbd.errors import UserError
 from t2t_sbd.registry import PlugInOptions
 from t2t_sbd.settings import setting, split_items
+from t2t_sbd.tasks import TASKS, TRANSLATION
 
 DEFAULT_DATA_DIR = Path("t2t_data")
 
@@ -38,6 +39,9 @@ class DataOptions(PlugInOptions):
     )
     columns: tuple[str, ...] = setting(
         (), "Source and target in a table: numbers from 1, as in 2,4, or names in its header."
+    )
+    task: str | None = setting(
+        None, "What a target is of its source. Default: translation.", choices=tuple(TASKS)
     )
     vocab_size: int | None = setting(
         None,
@@ -70,9 +74,10 @@ class DataOptions(PlugInOptions):
             flag = "--languages" if languages else "--columns"
             raise UserError(f"{flag} chooses within a --corpus or a --dev_corpus. Drop it.")
         weights = _weights(self.corpus_weights, len(train))
+        task = self.task or TRANSLATION.name
         if not train:
-            return Origin(problem=self.problem) if self.problem else None
-        more: Any = {"more_train": train[1:], "more_dev": dev[1:], "weights": weights}
+            return Origin(problem=self.problem, task=task) if self.problem else None
+        more: Any = {"more_train": train[1:], "more_dev": dev[1:], "weights": weights, "task": task}
         return Origin("", train[0], dev[0] if dev else (), languages, columns=columns, **more)
 
     def with_parses(self, origin: Origin, wanted: bool | None = None) -> Origin:
@@ -106,9 +111,9 @@ class PrepareOptions(DataOptions):
     }
 
     max_length: int = setting(
-        DEFAULT_MAX_LENGTH,
+        TRANSLATION.max_length,
         "Pairs with more pieces on a side are dropped. To train on fewer, set the hparam.",
-        least=DEFAULT_MAX_LENGTH,
+        least=TRANSLATION.max_length,
     )
 
 

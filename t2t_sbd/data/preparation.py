@@ -25,6 +25,7 @@ from t2t_sbd.data.problem import Pair, Problem
 from t2t_sbd.data.shards import write_shards
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.errors import UserError
+from t2t_sbd.tasks import TRANSLATION, Task
 from t2t_sbd.tokens import EOS
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,15 @@ class _Tally:
 class Preparation:
     """Reads a problem's text once, into a temporary file from which it is then encoded."""
 
-    def __init__(self, problem: Problem, tmp_dir: Path, max_length: int, parses: str = "") -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        tmp_dir: Path,
+        max_length: int,
+        parses: str = "",
+        task: Task = TRANSLATION,
+    ) -> None:
+        self._task = task
         self._parses = parses
         self._problem = problem
         self._tmp_dir = tmp_dir
@@ -165,7 +174,7 @@ class Preparation:
                     self._tally.dropped["held out"] += 1
                 elif longer > self._max_length:
                     self._tally.dropped["too long"] += 1
-                elif longer > 3 * shorter + 10:
+                elif self._task.says_it_all and longer > 3 * shorter + 10:
                     self._tally.dropped["unbalanced"] += 1
                 else:
                     self._tally.lengths[longer] += 1

@@ -23,11 +23,11 @@ from t2t_sbd.data.problem import Problem
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.errors import UserError
 from t2t_sbd.paths import require_utf8
+from t2t_sbd.tasks import TASKS, TRANSLATION
 
 log = logging.getLogger(__name__)
 
 BUILT_IN_PROBLEM = "translate_ende_generated"
-DEFAULT_MAX_LENGTH = 256
 
 _READERS_VERSION = 2
 """Raised whenever the same files may give other pairs. A manifest that names none is of 1."""
@@ -48,6 +48,7 @@ class Origin:
     more_dev: tuple[tuple[str, ...], ...] = ()
     """With `more_train`, the files of each further corpus."""
     weights: tuple[float, ...] = ()
+    task: str = TRANSLATION.name
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Origin":
@@ -100,7 +101,7 @@ class DataStore:
         self,
         origin: Origin,
         vocabulary: Vocabulary | int | None = None,
-        max_length: int = DEFAULT_MAX_LENGTH,
+        max_length: int = 0,
         used_before: str = "",
         grow: bool = False,
     ) -> PreparedData:
@@ -116,7 +117,7 @@ class DataStore:
         if origin.problem and (original := self._original_records(origin, vocabulary)):
             return original
         problem = origin.make_problem()
-        max_length = max(max_length, DEFAULT_MAX_LENGTH)
+        max_length = max(max_length, TASKS[origin.task].max_length)
         suitable = self._suitable(problem, vocabulary, max_length, used_before)
         earlier = [
             folder
@@ -128,6 +129,7 @@ class DataStore:
         )
         try:
             fingerprint = f"{problem.name} {problem.fingerprint(tmp_dir)}{_parses_key(origin)}"
+            fingerprint += "" if origin.task == TRANSLATION.name else f" for {origin.task}"
         except FileNotFoundError as error:
             # With some files left, those may have changed, and nothing would show it.
             if not earlier or any(file.exists() for file in origin.files):
@@ -233,9 +235,9 @@ class DataStore:
             log.info("Preparing the data in %s.", folder)
             with atomic.publishing(folder) as new:
                 new.mkdir()
-                facts = Preparation(problem, tmp_dir, max_length, origin.parses).write(
-                    new, vocabulary, grow
-                )
+                task = TASKS[origin.task]
+                preparation = Preparation(problem, tmp_dir, max_length, origin.parses, task)
+                facts = preparation.write(new, vocabulary, grow)
                 manifest = {
                     "format_version": FORMAT_VERSION,
                     "origin": dataclasses.asdict(origin),

@@ -11,9 +11,11 @@ from t2t_sbd.errors import UserError
 from t2t_sbd.paths import local_path
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runtime import muted
+from t2t_sbd.tasks import TASKS, TRANSLATION, Task
 from t2t_sbd.text.checks import checked
 from t2t_sbd.text.habits import Habits
 from t2t_sbd.text.pipeline import Pipeline
+from t2t_sbd.text.whole import WholeTexts
 
 GlossaryLike = str | os.PathLike[str] | Mapping[str, str] | None
 
@@ -26,12 +28,16 @@ class Processing:
     """A sample of the text that the model knows."""
     knows_placeholders: bool = False
     glossary: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    task: Task = TRANSLATION
 
     @classmethod
     def of(cls, runs: Sequence[RunFolder], glossary: GlossaryLike = None) -> "Processing":
         """Return what suits runs that translate together. The first one's dev set is the sample."""
         taught = all(run.hparams.copy_examples for run in runs)
-        return cls([source for source, _ in runs[0].dev], taught, _terms(glossary))
+        task = TASKS[runs[0].record.task]
+        if glossary and not task.says_it_all:
+            raise UserError(f"{runs[0].path} is for {task.name}, which takes no glossary.")
+        return cls([source for source, _ in runs[0].dev], taught, _terms(glossary), task)
 
     def pipeline(self, vocabulary: Vocabulary, options: DecodeOptions) -> Pipeline | None:
         """Return the pipeline, or None under `process_text=False`."""
@@ -41,7 +47,7 @@ class Processing:
             return None
         with muted():  # SentencePiece has a log of its own.
             tokenizer = vocabulary.in_graph()
-        return Pipeline(
+        return (Pipeline if self.task.says_it_all else WholeTexts)(
             tokenizer,
             frozenset("".join(vocabulary.pieces)),
             Habits.of(self.sources),

@@ -24,6 +24,8 @@ class Context:
     from the update and the replica resumes exactly and differs across replicas."""
     twice: bool = False
     """Whether the batch's second half repeats its first, for R-Drop to compare them."""
+    on_gpu: bool = False
+    """Whether memory traffic and launches cost more than random numbers and large arrays do."""
     _draws: Iterator[int] = dataclasses.field(default_factory=itertools.count)
     _mask_tables: dict[tuple[float, int], Tensor] = dataclasses.field(default_factory=dict)
 
@@ -47,13 +49,13 @@ class Context:
         return x * self._mask(ops.shape(x), rate, x.dtype)
 
     def token_dropout(self, x: Tensor, rate: float) -> Tensor:
-        """Apply dropout to x [tokens, width], each token taking one of 256 random masks.
+        """Apply dropout to x [tokens, width]. On a CPU each token takes one of 256 random masks.
 
         A token's mask has the same distribution as under `dropout`. Drawing a number for every
         element of every layer would take a sixth of a CPU update.
         """
-        if not (self.training and rate):
-            return x
+        if self.on_gpu or not (self.training and rate):
+            return self.dropout(x, rate)
         tokens, width = ops.shape(x)
         if (rate, width) not in self._mask_tables:
             self._mask_tables[rate, width] = self._mask((_MASK_ROWS, width), rate, x.dtype)

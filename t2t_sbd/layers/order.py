@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from keras import ops
 
+from t2t_sbd.layers import kernels
 from t2t_sbd.layers.kernels import Tensor
 from t2t_sbd.tokens import PAD
 
@@ -66,7 +67,8 @@ def previous(ids: Tensor, positions: Tensor) -> Tensor:
 
 def teacher_forcing(target: Tensor, right_to_left: bool = False) -> TeacherForcing:
     """Return the inputs, positions and bias for target [batch, length]."""
-    positions = writing_order(target, right_to_left)
-    inputs = previous(target, positions) if right_to_left else shift_right(target)
+    with kernels.on_host():
+        positions = writing_order(target, right_to_left)
+        inputs = previous(target, positions) if right_to_left else shift_right(target)
     visible = ops.expand_dims(positions, 1) <= ops.expand_dims(positions, 2)
     return TeacherForcing(inputs, positions, visibility_bias(visible))

@@ -143,7 +143,7 @@ class Encoder(Stack):
     def call(self, x: Tensor, *, bias: Tensor, context: Context) -> Memory:
         """Encode x [batch * length, hidden], whose padding bias [batch, 1, 1, length] hides."""
         batch, _, _, length = ops.shape(bias)
-        view = self.view(ops.tile(ops.arange(length)[None], (batch, 1)), bias, context)
+        view = self.view(ops.zeros((batch, 1), "int32") + ops.arange(length), bias, context)
         for block in self.blocks:
             x, _, _ = block(x, view=view, context=context)
         return Memory(self.finish(x), bias)

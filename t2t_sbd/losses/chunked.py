@@ -14,7 +14,8 @@ from t2t_sbd.layers import kernels
 from t2t_sbd.layers.kernels import Tensor
 
 CHUNK_LOGITS = 2**25
-"""The most logits alive at once, over all decoders."""
+"""The most logits alive at once on a CPU, over all decoders."""
+_GPU_FACTOR = 8  # Each chunk reads and writes the whole output matrix's gradient, so few are best.
 
 
 class Losses(NamedTuple):
@@ -52,6 +53,7 @@ def chunked_loss(
     shared: Any,
     weights: Mapping[str, Any],
     logits_per_token: int,
+    on_gpu: bool = False,
 ) -> Losses:
     """Sum any per-token terms in bounded memory, and let autodiff differentiate them.
 
@@ -64,6 +66,7 @@ def chunked_loss(
         shared: the same for weights that all tokens use, such as output matrices.
         weights: a scalar for each term.
         logits_per_token: the width of all the logits that `terms` makes for one token.
+        on_gpu: the context's, which allows larger chunks.
     """
     shared = tree.map_structure(ops.convert_to_tensor, shared)
     fixed = tree.map_structure(ops.stop_gradient, shared)
@@ -80,7 +83,7 @@ def chunked_loss(
 
     is_token = ops.ones(ops.shape(tree.flatten(inputs)[0])[:1], "bool")
     others = (constants, is_token)
-    return sum_over_chunks(differentiate, inputs, others, shared, weights, logits_per_token)
+    return sum_over_chunks(differentiate, inputs, others, shared, weights, logits_per_token, on_gpu)
 
 
 def sum_over_chunks(
@@ -90,13 +93,16 @@ def sum_over_chunks(
     shared: Any,
     weights: Mapping[str, Any],
     logits_per_token: int,
+    on_gpu: bool = False,
+    rest: Any = None,
 ) -> Losses:
     """Add up a function that gives its own gradients. The arguments are those of `chunked_loss`.
 
+    `rest` is a part of the gradient of `shared` that no chunk gives.
     Chunks have a multiple of eight rows, and the last is filled up with zeros.
     """
     tokens = ops.shape(tree.flatten(inputs)[0])[0]
-    most_rows = max(8, CHUNK_LOGITS // logits_per_token)
+    most_rows = max(8, CHUNK_LOGITS * (_GPU_FACTOR if on_gpu else 1) // logits_per_token)
     chunks = (tokens + most_rows - 1) // most_rows
     rows = (tokens + 8 * chunks - 1) // (8 * chunks) * 8
 
@@ -113,9 +119,10 @@ def sum_over_chunks(
         new = (result.sums, result.shared_gradients)
         return tree.map_structure(ops.add, totals, new), result.input_gradients
 
-    zeros = ({name: ops.zeros(()) for name in weights}, tree.map_structure(ops.zeros_like, shared))
+    rest = tree.map_structure(ops.zeros_like, shared) if rest is None else rest
+    first = ({name: ops.zeros(()) for name in weights}, tree.map_structure(ops.stop_gradient, rest))
     pieces = tree.map_structure(cut, (inputs, constants))
-    (sums, shared_gradients), gradients = kernels.scan(add_chunk, zeros, pieces, like=pieces[0])
+    (sums, shared_gradients), gradients = kernels.scan(add_chunk, first, pieces, like=pieces[0])
     gradients = tree.flatten([shared_gradients, tree.map_structure(uncut, gradients, inputs)])
     total = sum(weights[name] * value for name, value in sums.items())
     return Losses(kernels.with_gradients(total, tree.flatten([shared, inputs]), gradients), sums)

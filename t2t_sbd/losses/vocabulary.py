@@ -16,6 +16,7 @@ For a term that this formula does not cover, see `chunked.py`.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -66,6 +67,7 @@ class VocabularyLoss:
     distillation: Distillation | None = None
     rdrop: float = 0.0
     """R-Drop's alpha. Above 0, the tokens' second half must repeat the first."""
+    on_gpu: bool = False
 
     def __call__(
         self,
@@ -89,26 +91,49 @@ class VocabularyLoss:
         rounded = ops.cast(ops.stop_gradient(matrix), self.dtype)
         names = [*states, *(map(_rdrop, states) if self.rdrop else ())]
         names += [self.distillation.name] if self.distillation else []
+        total_row = ops.sum(_float32(rounded), axis=0)
         return sum_over_chunks(
-            lambda states, labels: self._chunk(states, rounded, labels, weights),
+            lambda states, labels: self._chunk(states, rounded, total_row, labels, weights),
             inputs=dict(states),
             constants=labels,
             shared=matrix,
             weights={name: weights[name] for name in names},
             logits_per_token=matrix.shape[0] * len(states),
+            on_gpu=self.on_gpu,
+            rest=self._label_gradient(states, labels, weights, matrix.shape[0]),
         )
 
-    def _chunk(
-        self, states: dict[str, Tensor], matrix: Tensor, labels: Tensor, weights: Mapping[str, Any]
-    ) -> ChunkResult:
-        vocab = matrix.shape[0]
-        # The label gets 1 - smoothing and every other id `low`: q = peak * one_hot + low.
+    def _smoothed(self, vocab: int) -> tuple[float, float]:
+        """Return `peak` and `low` of q = peak * one_hot + low, whose label has 1 - smoothing."""
         low = self.smoothing / (vocab - 1)
-        peak = 1 - self.smoothing - low
+        return 1 - self.smoothing - low, low
+
+    def _label_gradient(
+        self, states: Mapping[str, Tensor], labels: Tensor, weights: Mapping[str, Any], vocab: int
+    ) -> Tensor:
+        """Return -q' h [vocab, hidden], the part of the matrix's gradient that needs no logits."""
+        peak, low = self._smoothed(vocab)
+        rounded = {
+            k: _float32(ops.cast(ops.stop_gradient(h), self.dtype)) for k, h in states.items()
+        }
+        pull = _column(labels != PAD) * sum(weights[name] * h for name, h in rounded.items())
+        return kernels.sum_by_id(-peak * pull, labels, vocab) - low * ops.sum(pull, axis=0)
+
+    def _chunk(
+        self,
+        states: dict[str, Tensor],
+        matrix: Tensor,
+        total_row: Tensor,
+        labels: Tensor,
+        weights: Mapping[str, Any],
+    ) -> ChunkResult:
+        labels = ops.cast(labels, "int64")  # A GPU would compare int32 on the host.
+        vocab = matrix.shape[0]
+        peak, low = self._smoothed(vocab)
         # tensor2tensor subtracts the entropy of q, so that a perfect model scores 0.
         entropy = -sum(n * p * math.log(p) for n, p in [(1, peak + low), (vocab - 1, low)] if p)
         label_rows = _float32(kernels.rows(matrix, labels))
-        label_mean = peak * label_rows + low * ops.sum(_float32(matrix), axis=0)
+        label_mean = peak * label_rows + low * total_row
         real = _column(labels != PAD)
 
         term = self.distillation
@@ -120,20 +145,16 @@ class VocabularyLoss:
             for name, t in needed
         }
 
-        sums, label_grad_coefficient, gradient = {}, 0.0, 0.0
+        sums, gradients = {}, []
         for name in states:
             p, weight = predictions[name, 1], weights[name] * real
             sums[name] = ops.sum(real * (p.log_partition - _dot(p.states, label_mean) - entropy))
             p.state_gradient += weight * (p.mean - label_mean)
             p.matrix_grad_coefficient += weight * p.states
-            label_grad_coefficient += weight * p.states
             if self.rdrop:
                 divergence, more = self._agree(p, matrix, weights[_rdrop(name)] * real)
                 sums[_rdrop(name)] = ops.sum(real * divergence)
-                gradient += more
-        # The labels' part of the matrix's gradient is -q' times their coefficient.
-        gradient += kernels.sum_by_id(-peak * label_grad_coefficient, labels, vocab)
-        gradient -= low * ops.sum(label_grad_coefficient, axis=0)
+                gradients.append(more)
 
         if term:
             teacher = predictions[term.teacher, term.temperature]
@@ -147,13 +168,13 @@ class VocabularyLoss:
             student.matrix_grad_coefficient += weight * student.states
             teacher.matrix_grad_coefficient -= weight * student.states
             if not term.stop_teacher_gradient:
-                gradient += self._reach_teacher(teacher, gap, matrix, weight)
+                gradients.append(self._reach_teacher(teacher, gap, matrix, weight))
 
         state_gradients = dict.fromkeys(states, 0.0)
         for (name, temperature), p in predictions.items():
             state_gradients[name] += p.state_gradient / temperature
-            gradient += self._product(p.probabilities, p.matrix_grad_coefficient, flip_a=True)
-        return ChunkResult(sums, state_gradients, gradient)
+            gradients.append(self._product(p.probabilities, p.matrix_grad_coefficient, flip_a=True))
+        return ChunkResult(sums, state_gradients, functools.reduce(ops.add, gradients))
 
     def _agree(self, p: _Prediction, matrix: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """Add R-Drop's divergence between rows 2i and 2i + 1 (Liang et al. 2021, Eq. 2).

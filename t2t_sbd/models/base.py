@@ -1,5 +1,6 @@
 """The contract between a model and the rest: training, search, storage and export."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol, Self
 
@@ -85,7 +86,7 @@ class TranslationModel(keras.Model):
         if not self.hparams.rdrop_weight:
             return self.objective(batch, phase, context)
         twice = batch.map(lambda field: ops.concatenate([field, field]))
-        losses = self.objective(twice, phase, Context(context.dtype, context.seed, twice=True))
+        losses = self.objective(twice, phase, dataclasses.replace(context, twice=True))
         return Losses(losses.total / 2, {name: value / 2 for name, value in losses.terms.items()})
 
     # What search asks.

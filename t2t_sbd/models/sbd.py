@@ -157,5 +157,5 @@ class TransformerSbd(Transformer):
         teacher = decoded["backward"].states
         if self.hparams.sbd_stop_teacher_gradient:
             teacher = ops.stop_gradient(teacher)
-        words = ops.cast(ops.reshape((target != PAD) & (target != EOS), (-1,)), "float32")
-        return ops.sum(words * ops.mean(ops.square(student - teacher), axis=1))
+        words = ops.cast(ops.reshape((target != PAD) & (target != EOS), (-1, 1)), "float32")
+        return ops.sum(words * ops.square(student - teacher)) / self.hparams.hidden_size

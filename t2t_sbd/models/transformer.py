@@ -102,7 +102,8 @@ class Transformer(TranslationModel):
     ) -> Losses:
         """Return each decoder's cross-entropy by its name, with any R-Drop and distillation."""
         rdrop = self.hparams.rdrop_weight if context.twice else 0.0
-        loss = VocabularyLoss(self.hparams.label_smoothing, context.dtype, distillation, rdrop)
+        smoothing = self.hparams.label_smoothing
+        loss = VocabularyLoss(smoothing, context.dtype, distillation, rdrop, context.on_gpu)
         states = {name: each.states for name, each in decoded.items()}
         losses = loss(
             states, self.embedding.output_matrix, ops.reshape(target, (-1,)), phase.weights

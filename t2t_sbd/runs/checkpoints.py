@@ -91,7 +91,7 @@ class Checkpoint:
         what = f"the checkpoint of update {info.update}"
         if info.averaged:
             what = f"the average of {len(info.averaged)} checkpoints up to update {info.update}"
-        return what if info.dev_bleu is None else f"{what} (dev BLEU {info.dev_bleu:.2f})"
+        return "{} (dev {} {:.2f})".format(what, *info.dev_score) if info.dev_score else what
 
 
 class Checkpoints:
@@ -114,7 +114,7 @@ class Checkpoints:
         return next(_readable(self.folder.glob(AVERAGE)), None)
 
     def ranked(self) -> list[Checkpoint]:
-        """Return those that can translate, by falling dev BLEU; then the unscored, newest first."""
+        """Return those that can translate, best on dev first; then the unscored, newest first."""
         every = [*self.numbered(), *filter(None, [self.average()])]
         if not every:
             raise UserError(f"There is no checkpoint in {self.folder} yet. Let the trainer run on.")
@@ -169,7 +169,7 @@ class Checkpoints:
         every = self.numbered()
         regular = [c for c in every if not c.info.interrupted]
         resumable = [every[-1], *regular[-_WITH_OPTIMIZER:]]
-        scored = [c for c in regular if c.info.dev_bleu is not None]
+        scored = [c for c in regular if c.info.dev_score]
         kept = [*resumable, *regular[-keep:], *sorted(scored, key=_merit)[-1:]]
         for checkpoint in every:
             if checkpoint not in kept:
@@ -201,8 +201,8 @@ def _check_crcs(path: Path) -> None:
 
 def _merit(checkpoint: Checkpoint) -> tuple[float, float, int, bool]:
     info = checkpoint.info
-    bleu = -1.0 if info.dev_bleu is None else info.dev_bleu
-    return bleu, -(info.dev_loss or 0.0), info.update, bool(info.averaged)
+    score = info.dev_score[1] if info.dev_score else -1.0
+    return score, -(info.dev_loss or 0.0), info.update, bool(info.averaged)
 
 
 def _readable(folders: Iterable[Path]) -> Iterator[Checkpoint]:

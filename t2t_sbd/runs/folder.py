@@ -26,6 +26,7 @@ from t2t_sbd.runs.format import Arrays, Record
 log = logging.getLogger(__name__)
 
 RECORD = "run.json"
+BACK_TRANSLATION = "back-translation"
 
 
 class RunFolder:
@@ -86,7 +87,14 @@ class RunFolder:
 
     def owns(self, path: Path) -> bool:
         """Return whether `path` is one of the files that make up the run."""
-        names = [RECORD, "hparams.json", "dev.source", "dev.target", "checkpoints"]
+        names = [
+            RECORD,
+            "hparams.json",
+            "dev.source",
+            "dev.target",
+            "checkpoints",
+            BACK_TRANSLATION,
+        ]
         names += [kind.FILE_NAME for kind in VOCABULARY_KINDS]
         return any(path.resolve().is_relative_to((self.path / n).resolve()) for n in names)
 

@@ -51,6 +51,9 @@ class Record:
     """The run that --warm_start_from named."""
     bleu: dict[str, Any] = dataclasses.field(default_factory=dict)
     """How dev BLEU is computed."""
+    task: str = "translation"
+    monolingual: list[str] = dataclasses.field(default_factory=list)
+    """The files that --monolingual named."""
     decode_defaults: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The search settings that apply unless the user gives others."""
     search_fitted_at: int = 0
@@ -76,18 +79,18 @@ class Progress:
     """The updates that led to the first `model_state`, if that was another run's."""
     idle: bool = False
     """Whether the weights that translate learnt nothing in that phase."""
-    best_bleu: float = -1.0
+    best_score: float = -1.0
     best_update: int = 0
-    """The update of `best_bleu`."""
+    """The update of `best_score`, which is by the task's metric."""
     best_loss: float | None = None
     best_loss_update: int = 0
     tokens_per_pass: int = 0
     """The micro-batch that the device was found to hold, if it ever ran out of memory."""
 
-    def note_scores(self, bleu: float, loss: float) -> None:
+    def note_scores(self, score: float, loss: float) -> None:
         """Take the dev scores of the present update into the best ones."""
-        if bleu > self.best_bleu:
-            self.best_bleu, self.best_update = bleu, self.update
+        if score > self.best_score:
+            self.best_score, self.best_update = score, self.update
         if self.best_loss is None or loss < self.best_loss:
             self.best_loss, self.best_loss_update = loss, self.update
 
@@ -103,11 +106,19 @@ class Info:
     """Whether it was saved on a signal, or is not yet evaluated. No average takes it."""
     dev_loss: float | None = None
     dev_bleu: float | None = None
+    dev_rouge_l: float | None = None
+    """It takes the place of `dev_bleu` in a run for summarization."""
     averaged: list[int] = dataclasses.field(default_factory=list)
     """The updates of an average's members."""
     progress: Progress | None = None
     sha256: dict[str, str] = dataclasses.field(default_factory=dict)
     """The checksum of each archive. Version 1 has none."""
+
+    @property
+    def dev_score(self) -> tuple[str, float] | None:
+        """The name and the value of the score that ranks it, once it is evaluated."""
+        scores = [("BLEU", self.dev_bleu), ("ROUGE-L", self.dev_rouge_l)]
+        return next(((name, value) for name, value in scores if value is not None), None)
 
 
 def is_record(stored: Any) -> bool:
@@ -171,8 +182,8 @@ def read_optimizer(arrays: Arrays) -> Arrays:
 
 
 _INFO_2 = (
-    *("update", "cannot_translate", "interrupted", "dev_loss", "dev_bleu", "averaged"),
-    *("progress", "sha256"),
+    *("update", "cannot_translate", "interrupted", "dev_loss", "dev_bleu", "dev_rouge_l"),
+    *("averaged", "progress", "sha256"),
 )
 """The fields that `own_sha256` covers."""
 
@@ -180,6 +191,7 @@ _INFO_2 = (
 def _upgrade_info(stored: Mapping[str, Any]) -> dict[str, Any]:
     old = stored["progress"]
     progress = old and old | {
+        "best_score": old["best_bleu"],
         "inherited": bool(old["inherited"]),
         "model_state": {"warm_steps": old["warm_steps"]},
         "idle": not stored["usable"],

@@ -173,9 +173,7 @@ class Pipeline(tf.Module):
         Also return which of them are used. Of a sentence and its copy, the other's is empty.
         """
         sources, count = prepared.sources, tf.size(outputs)
-        outputs = tf.where(prepared.worded, outputs, sources)
-        outputs = tf.strings.regex_replace(outputs, r"[\n-\r\x1c-\x1f\x85\x{2028}\x{2029}]", " ")
-        outputs = remove(outputs, rf"^{SPACE}+|(?:{SPACE}|\x{{fffd}})+$")
+        outputs = one_line(tf.where(prepared.worded, outputs, sources))
         plain, outputs = outputs, tf.where(prepared.shouted, case.upper(outputs), outputs)
 
         # Most sentences have nothing to put back, and are spared the work.
@@ -203,14 +201,20 @@ class Pipeline(tf.Module):
             used = put(put(used, free, agree), free - 1, ~agree)
         kept = where(used)
         fields = (outputs, prepared.rows, prepared.before, prepared.after)
-        surrounded = _surrounded(*(tf.gather(field, kept) for field in fields))
-        return put(tf.zeros_like(outputs), kept, surrounded), used
+        joinable = surrounded(*(tf.gather(field, kept) for field in fields))
+        return put(tf.zeros_like(outputs), kept, joinable), used
 
     def _count_pieces(self, texts: tf.Tensor) -> tf.Tensor:
         return tf.cast(self.tokenizer.tokenize(texts).row_lengths(), tf.int32)
 
 
-def _surrounded(
+def one_line(outputs: tf.Tensor) -> tf.Tensor:
+    """Return what a model wrote without line breaks, outer spaces or half a last character."""
+    outputs = tf.strings.regex_replace(outputs, r"[\n-\r\x1c-\x1f\x85\x{2028}\x{2029}]", " ")
+    return remove(outputs, rf"^{SPACE}+|(?:{SPACE}|\x{{fffd}})+$")
+
+
+def surrounded(
     outputs: tf.Tensor, rows: tf.Tensor, before: tf.Tensor, after: tf.Tensor
 ) -> tf.Tensor:
     """Add what stood around each sentence, and the space that Chinese does not put between two."""

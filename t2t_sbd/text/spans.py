@@ -28,6 +28,8 @@ _FORMATS = [
     r"`[^`]+`|\\[nt]",
     r"[A-Za-z0-9+/_]{40,}=*",  # a key, a checksum, or a key held down
 ]
+CODES = "|".join([TAG, EMOJI, *_ADDRESSES, *_FORMATS])
+"""What is protected whatever the model's languages are."""
 _ENTITY = r"&(?:[A-Za-z]\w+|#\d+|#[xX][0-9A-Fa-f]+);"
 _SCRIPTS = (
     *("Latin", "Greek", "Cyrillic", "Armenian", "Georgian", "Hebrew", "Arabic", "Ethiopic", "Han"),
@@ -76,7 +78,7 @@ def span_pattern(readable: Set[str], alphabet: Set[str], habits: Habits) -> str:
     word = rf"{any_foreign}*{foreign}(?:{any_foreign}|[\p{{M}}ー\x{{200c}}\x{{200d}}])*"
     symbol = rf"[^\P{{So}}{known}]|[^\P{{Sc}}{known}]|[^\P{{Sm}}{known}]|[^\P{{No}}{known}]"
     others = [f"{word}(?: {word})*", symbol, *[_ENTITY] * (not habits.entities)]
-    return "|".join([TAG, EMOJI, *_ADDRESSES, *_FORMATS, *others])
+    return "|".join([CODES, *others])
 
 
 def take_out(texts: tf.Tensor, pattern: str) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -19,7 +19,8 @@ from t2t_sbd.errors import UserError
 from t2t_sbd.evaluation.metrics import default_tokenizer
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.paths import require_utf8
-from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.runs.folder import BACK_TRANSLATION, RunFolder
+from t2t_sbd.tasks import TASKS, TRANSLATION
 from t2t_sbd.training.options import TrainOptions
 from t2t_sbd.training.recipe import DEFAULT_SET, Recipe
 from t2t_sbd.training.starts import Fresh, Resumed, WarmStarted
@@ -39,17 +40,32 @@ class Job:
     start: Fresh
     store: DataStore
     origin: Origin
+    backwards: bool = False
+    """Whether it learns the origin's pairs from target to source."""
 
     @classmethod
-    def resolve(cls, options: TrainOptions) -> "Job":
-        """Decide the run folder, the way of starting, the hyperparameters and the corpus."""
-        origin, store = _corpus(options)
+    def resolve(cls, options: TrainOptions, backwards: Origin | None = None) -> "Job":
+        """Decide the run folder, the way of starting, the hyperparameters and the corpus.
+
+        `backwards` is a corpus to learn from target to source, in place of the options' own.
+        """
+        origin, store = _corpus(options, backwards)
+        options = options.replace(task=_task(options, origin))
+        origin = dataclasses.replace(origin, task=str(options.task))
         run = RunFolder(options.output_dir) if options.output_dir else _default_run(options, origin)
         require_utf8(run.path)
         start = _start(options, run)
         features = registry.models[start.hparams.model].batch_features(start.hparams)
         origin = options.with_parses(origin, wanted=PARENTS in features)
-        return cls(options.completed(start.record.flags), run, start, store, origin)
+        options = options.completed(start.record.flags)
+        options = options.replace(monolingual=options.monolingual or start.record.monolingual)
+        if options.monolingual and origin.parses:
+            raise UserError("Monolingual text has no parses. Choose a set that reads none.")
+        if options.monolingual and not TASKS[origin.task].says_it_all:
+            raise UserError(f"--monolingual is for translation, not {origin.task}. Drop it.")
+        if not options.monolingual and (run.path / BACK_TRANSLATION).exists():
+            raise UserError(f"{run.path} is in back-translation. Repeat the command that began it.")
+        return cls(options, run, start, store, origin, bool(backwards))
 
     @property
     def hparams(self) -> HParams:
@@ -71,7 +87,7 @@ class Job:
         used_before = self.start.record.data.get("folder", "")
         wanted = (self.origin, self.start.vocabulary, self.hparams.max_length, used_before)
         data = self.store.get(*wanted, grow=isinstance(self.start, WarmStarted))
-        return self.start.accept(data)
+        return self.start.accept(data.reversed() if self.backwards else data)
 
     def fitted(self, budget: Budget, data: PreparedData) -> "Job":
         """Return the job with the values that could only be chosen once the data was known."""
@@ -93,6 +109,8 @@ class Job:
                 "folder": data.folder.name,
             },
             flags=self.options.remembered(),
+            task=self.origin.task,
+            monolingual=[str(path.absolute()) for path in self.options.monolingual],
             decode_defaults=self.start.search_settings(data),
             bleu=self.start.record.bleu or {"tokenize": tokenize, "lowercase": data.bleu_lowercase},
         )
@@ -107,14 +125,20 @@ def _start(options: TrainOptions, run: RunFolder) -> Fresh:
     return Fresh(options)
 
 
-def _corpus(options: TrainOptions) -> tuple[Origin, DataStore]:
+def _task(options: TrainOptions, origin: Origin) -> str:
+    """Return the task that is given, or else that of the run, of its parent, or of its data."""
+    runs = (RunFolder(path) for path in (options.output_dir, options.warm_start_from) if path)
+    return options.task or next((run.record.task for run in runs if run.has_begun), origin.task)
+
+
+def _corpus(options: TrainOptions, given: Origin | None) -> tuple[Origin, DataStore]:
     """Return the named corpus; or else the stored run's, the one in --data_dir, or the built-in."""
     stored = RunFolder(options.output_dir) if options.output_dir else None
     known = stored.record.data if stored and stored.exists else {}
     folder = options.data_dir or DEFAULT_DATA_DIR
     if known and not options.data_dir and Path(known["data_dir"]).is_dir():
         folder = Path(known["data_dir"])
-    store, origin = DataStore(folder, options.tmp_dir), options.origin()
+    store, origin = DataStore(folder, options.tmp_dir), given or options.origin()
     if origin is None and known:
         origin = Origin.from_json(known["origin"])
     if origin is None and options.data_dir:
@@ -143,6 +167,10 @@ def _default_run(options: TrainOptions, origin: Origin) -> RunFolder:
         corpus,
     ]
     details = [f"{name}={text}" for name, text in sorted(changes.items())]
+    if origin.task != TRANSLATION.name:
+        details.append(origin.task)
+    if options.monolingual:
+        details.append(f"with-{_short_hash([path.absolute() for path in options.monolingual])}")
     if options.warm_start_from:
         details.append(f"from-{options.warm_start_from.resolve().name}")
     suffix = ",".join(details)
@@ -170,6 +198,8 @@ def _short_hash(value: object) -> str:
 
 def _is_same_run(options: TrainOptions, run: RunFolder) -> bool:
     if not run.has_begun or bool(run.record.parent) != bool(options.warm_start_from):
+        return False
+    if bool(run.record.monolingual) != bool(options.monolingual):
         return False
     try:
         return not Resumed(options, run).changes

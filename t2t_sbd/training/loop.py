@@ -6,7 +6,7 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import tensorflow as tf
 
@@ -14,13 +14,14 @@ from t2t_sbd.data.batch import Batch
 from t2t_sbd.data.batching import BatchStream, Position
 from t2t_sbd.models.phases import Phase
 from t2t_sbd.runs.format import Progress
+from t2t_sbd.training.gradients import count_tokens
 from t2t_sbd.training.interruption import Interruption
 from t2t_sbd.training.options import TrainOptions
 from t2t_sbd.training.plan import End, Plan
 from t2t_sbd.training.recorder import Recorder, diverged
 from t2t_sbd.training.report import Report
 from t2t_sbd.training.schedules import learning_rate
-from t2t_sbd.training.update import Updater, count_tokens
+from t2t_sbd.training.update import Results, Updater
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class Loop:
         self._translating = list(self._model.translation_weights())
         self._phase: Phase | None = None
         self._skipped = 0
+        self._unread: Callable[[], Results] = dict
         self._clock = time.monotonic()
 
     @property
@@ -81,6 +83,7 @@ class Loop:
             self.recorder.finish(progress.update)
 
     def _update(self, stream: Iterator[tuple[Batch, Position]], report: Report) -> None:
+        """Queue an update, and only then read the one before, so that the devices never idle."""
         progress, hparams = self.progress, self._model.hparams
         started, point = time.monotonic(), self.plan.point(progress)
         update, phase = point.update, self._model.phase(point)
@@ -90,25 +93,37 @@ class Loop:
         batches, positions = zip(*itertools.islice(stream, count), strict=True)
         rate = learning_rate(hparams, update, point.fraction_done)
         with tf.profiler.experimental.Trace("train", step_num=update, _r=1):
-            results = self.updater(batches, (progress.seed, update), phase, rate)
-        self._check_finite(update, results)
+            queued = self.updater.queue(batches, (progress.seed, update), phase, rate)
+        self._settle()
 
-        now = time.monotonic()
+        def read() -> Results:
+            self._check_finite(update, results := queued())
+            report.note_loss(results["loss"])
+            return results
+
+        self._unread, now = read, time.monotonic()
         progress.update = update
         progress.block, progress.batch = positions[-1]
         progress.seconds += self._replicas.broadcast_from_chief(now - self._clock)
-        progress.tokens_per_pass = self.updater.found_micro_batch_tokens
+        progress.tokens_per_pass = self.updater.gradients.found_micro_batch_tokens
         progress.model_state = dict(phase.state)
         frozen = all(name.startswith(phase.frozen) for name in self._translating)
         progress.idle = frozen or bool(phase.cannot_translate)
         self._clock, self._phase = now, phase
-        report.updated(results, count_tokens(batches), now - started)
-        if update == 1 or update % self.options.log_step_count_steps == 0 or self.end:
+        is_logged = update == 1 or update % self.options.log_step_count_steps == 0 or self.end
+        results = self._settle() if is_logged else {}
+        report.updated(count_tokens(batches), time.monotonic() - started)
+        if is_logged:
             results |= {"learning_rate": rate, "speed/target_tokens_per_sec": report.log()}
             if self.recorder:
                 self.recorder.scalars(update, results | dict(phase.scalars))
 
-    def _check_finite(self, update: int, results: dict[str, float]) -> None:
+    def _settle(self) -> Results:
+        """Wait for the last update and check it, unless that is done. Saving must come after."""
+        read, self._unread = self._unread, dict
+        return read()
+
+    def _check_finite(self, update: int, results: Results) -> None:
         finite = all(map(math.isfinite, results.values()))
         self._skipped = 0 if finite else self._skipped + 1
         if self._skipped > (_MOST_SKIPPED if self.updater.optimizer.scales_loss else 0):
@@ -116,6 +131,7 @@ class Loop:
 
     def _checkpoint(self, interruption: Interruption) -> None:
         """Save, and then evaluate. A signal abandons the evaluation, which a resume repeats."""
+        self._settle()
         progress, recorder = self.progress, self.recorder
         scores, complete = None, False
         phase = self._phase or self._model.phase(self.plan.point(progress))
@@ -127,13 +143,14 @@ class Loop:
         if not self._replicas.broadcast_from_chief(complete):
             return
         if progress.update and not progress.idle:  # Patience waits for the decoder to be learning.
-            shared = (scores.bleu, scores.loss) if scores else (0.0, 0.0)
+            shared = (scores.score, scores.loss) if scores else (0.0, 0.0)
             progress.note_scores(*map(self._replicas.broadcast_from_chief, shared))
         self.evaluated = progress.update
         if recorder:
             recorder.complete(saved, scores, progress, phase)
 
     def _stop(self, interruption: Interruption) -> None:
+        self._settle()
         if self.progress.update:
             if self.recorder:
                 self.recorder.save(self.progress, self._phase)

@@ -6,7 +6,7 @@ takes a dozen ops for what one TensorFlow kernel does.
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,13 @@ class Optimizer:
         """The factor by which the loss must be multiplied before it is differentiated."""
         return tf.convert_to_tensor(self._state["loss_scale"]) if self.scales_loss else 1.0
 
+    @property
+    def size(self) -> int:
+        """How many values `get_state` returns, about."""
+        return sum(
+            v.shape.num_elements() for v in [*self._state.values(), *self._averages.values()]
+        )
+
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
         """Let the variables hold their moving averages for a while, if those are kept."""
@@ -94,15 +101,27 @@ class Optimizer:
             if f"unaveraged/{name}" in arrays:
                 variable.assign(arrays[f"unaveraged/{name}"])
 
-    def apply(self, gradients: Mapping[str, Any], rates: tf.Tensor) -> tf.Tensor:
-        """Take one step, and return the gradient's norm. `rates` has one for every variable.
+    def apply(
+        self, sums: Any, rates: tf.Tensor, unpack: Callable[[Any], Mapping[str, tf.Tensor]] = dict
+    ) -> dict[str, tf.Tensor]:
+        """Take one step. `rates` has one for every variable.
 
-        Each device does all of it on its own copies, so that no scalar crosses devices.
+        `unpack` turns `sums` into tensors by name. Those that are no variable's gradient are
+        returned, with `gradient_norm`. Each device does all of it on its own copies, so that no
+        scalar crosses devices.
         """
-        strategy = tf.distribute.get_strategy()
-        arguments = (self._state, self._variables, self._averages, dict(gradients), rates)
-        norms = strategy.extended.update(self._steps, self._apply_locally, arguments, group=False)
-        return norms[0]
+
+        def locally(own_steps: tf.Variable, own_sums: Any, own: Any) -> dict[str, tf.Tensor]:
+            others = dict(unpack(own_sums))
+            gradients = {name: others.pop(name) for name in self._variables if name in others}
+            state, variables, averages = own
+            norm = self._apply_locally(own_steps, state, variables, averages, gradients, rates)
+            return others | {"gradient_norm": norm}
+
+        extended = tf.distribute.get_strategy().extended
+        arguments = (sums, (self._state, self._variables, self._averages))
+        results = extended.update(self._steps, locally, arguments, group=False)
+        return {name: by_device[0] for name, by_device in results.items()}
 
     def _apply_locally(
         self,

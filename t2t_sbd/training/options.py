@@ -42,6 +42,9 @@ class TrainOptions(DataOptions, RecipeOptions):
     }
 
     output_dir: Path | None = setting(None, "The run folder. Default: one in t2t_runs.")
+    monolingual: tuple[Path, ...] = setting(
+        (), "Sentences in the target language, to translate back and train on too."
+    )
     train_steps: int | None = setting(
         None,
         "The update to stop at. By default the set and the data decide.",

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.models.phases import Point
 from t2t_sbd.runs.format import Progress
+from t2t_sbd.tasks import TASKS, TRANSLATION
 from t2t_sbd.training.options import TrainOptions
 
 _PATIENT_EVALUATIONS = 10
+_LEAST_OWN_SHARE = 0.25  # of the time, should earlier stages have taken far more than theirs
 
 
 class End(NamedTuple):
@@ -32,10 +34,16 @@ class Plan:
     checkpoint_steps: int
     updates_per_epoch: float
     problem: Any = None
+    metric: str = TRANSLATION.metric
 
     @classmethod
     def make(
-        cls, hparams: HParams, options: TrainOptions, updates_per_epoch: float, problem: Any = None
+        cls,
+        hparams: HParams,
+        options: TrainOptions,
+        updates_per_epoch: float,
+        problem: Any = None,
+        spent: float = 0.0,
     ) -> "Plan":
         """Take the limits that the user gave, or else those that suit the set and the corpus."""
         checkpoint_steps = options.local_eval_frequency or hparams.checkpoint_steps
@@ -48,10 +56,10 @@ class Plan:
             # A rate that falls to zero gives its gain at the very end, so that run goes on to it.
             if patience is None and "linear_decay" not in hparams.schedule_factors:
                 patience = _PATIENT_EVALUATIONS * checkpoint_steps
-        seconds = 60 * (options.train_minutes or math.inf)
         loss_counts = options.eval_early_stopping_steps is None
-        limits = (updates, seconds, patience or math.inf, loss_counts)
-        return cls(*limits, checkpoint_steps, updates_per_epoch, problem)
+        limits = (updates, seconds_left(options, spent), patience or math.inf, loss_counts)
+        metric = TASKS[options.task or TRANSLATION.name].metric
+        return cls(*limits, checkpoint_steps, updates_per_epoch, problem, metric)
 
     def point(self, progress: Progress) -> Point:
         """Return where the run stands before its next update."""
@@ -72,7 +80,7 @@ class Plan:
         best = max(progress.best_update, progress.best_loss_update * self.loss_counts)
         if best and evaluated - best >= self.patience:
             return End(
-                f"dev BLEU has not risen since update {progress.best_update}",
+                f"dev {self.metric} has not risen since update {progress.best_update}",
                 "give --eval_early_stopping_steps=0 and a larger --train_steps",
             )
         if progress.update >= self.updates:
@@ -82,10 +90,16 @@ class Plan:
         return None
 
     def __str__(self) -> str:
-        best = "dev BLEU or loss" if self.loss_counts else "dev BLEU"
+        best = f"dev {self.metric}" + " or loss" * self.loss_counts
         limits = {
             f"at update {self.updates}": self.updates,
-            f"after {self.seconds / 60:g} minutes": self.seconds,
+            f"after {self.seconds / 60:.4g} minutes": self.seconds,
             f"{self.patience} updates after its best {best}": self.patience,
         }
         return " or ".join(text for text, limit in limits.items() if limit < math.inf)
+
+
+def seconds_left(options: TrainOptions, spent: float) -> float:
+    """Return the time for a run's own training, after so many seconds of earlier stages."""
+    seconds = 60 * (options.train_minutes or math.inf)
+    return max(seconds - spent, _LEAST_OWN_SHARE * seconds)

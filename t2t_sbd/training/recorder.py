@@ -82,6 +82,8 @@ class Recorder:
     def evaluate(self, saved: Checkpoint) -> DevScores | None:
         """Return the dev scores of the checkpoint just saved, unless it cannot translate."""
         update = saved.info.update
+        if saved.info.progress and saved.info.progress.idle:
+            self._evaluate_teacher(update)
         if saved.info.cannot_translate:
             log.info("update %d: no dev scores, since %s", update, saved.info.cannot_translate)
             return None
@@ -90,9 +92,17 @@ class Recorder:
         if not math.isfinite(scores.loss):
             atomic.remove_folder(saved.folder)
             raise diverged(update)
-        others = "".join(f"; {name}: BLEU {each.bleu:.2f}" for name, each in scores.others.items())
-        log.info("update %d: dev loss %.3f, dev BLEU %.2f%s", update, *scores[:2], others)
+        log.info("update %d: %s", update, scores)
         return scores
+
+    def _evaluate_teacher(self, update: int) -> None:
+        """Show how the backward decoder is doing, while the one that translates waits for it."""
+        with self._optimizer.averaged():
+            loss = self._validator.backward_loss()
+        if loss is not None:
+            log.info("update %d: the backward decoder's dev loss is %.3f", update, loss)
+            with _writing(update):
+                self.summaries.scalars(update, {"losses/backward": loss}, dev=True)
 
     def complete(
         self, saved: Checkpoint, scores: DevScores | None, progress: Progress, phase: Phase

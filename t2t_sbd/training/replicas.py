@@ -4,13 +4,18 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
 from t2t_sbd.errors import UserError
 from t2t_sbd.runtime import usable_cores
+
+Made = TypeVar("Made")
+
+DEVICE_FILES = Path("/dev")
 
 
 class Replicas:
@@ -25,7 +30,9 @@ class Replicas:
         cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
         self.workers = max(1, sum(len(cluster.get(job, [])) for job in ("chief", "worker")))
         if self.workers == 1:
-            reduction = None if len(self._gpus) > 1 else tf.distribute.ReductionToOneDevice()
+            reduction = None if len(devices) > 1 else tf.distribute.ReductionToOneDevice()
+            # A second run in one process would else reuse the first's keys, for other shapes.
+            tf.distribute.MirroredStrategy._collective_key_base += 1
             self.strategy = tf.distribute.MirroredStrategy(devices, cross_device_ops=reduction)
             self.is_chief = True
         elif (cpu_replicas or 1) > 1:
@@ -80,6 +87,15 @@ class Replicas:
         details = [tf.config.experimental.get_device_details(gpu) for gpu in self._gpus]
         return min(gpu.get("compute_capability", (0, 0))[0] for gpu in details)
 
+    def all_reduce(self, vectors: list[Any]) -> list[Any]:
+        """Give every replica the sum of each of their vectors. Call it in a tf.function."""
+        if self.count == 1:
+            return vectors
+        # A function's arguments have no device, and without one TensorFlow takes a slow path.
+        placed = self.strategy.run(as_written(lambda own: [*map(tf.identity, own)]), (vectors,))
+        apart = tf.distribute.experimental.CommunicationOptions(bytes_per_pack=1)  # No more copies.
+        return self.strategy.extended.batch_reduce_to("SUM", [(v, v) for v in placed], apart)
+
     def sum_over_workers(self, values: Sequence[float]) -> list[float]:
         """Wait for every worker, and add up what each gives."""
         if self.workers == 1:
@@ -90,6 +106,12 @@ class Replicas:
     def broadcast_from_chief(self, value: float) -> float:
         """Return the chief's value, so that a decision from a clock or a score is everyone's."""
         return self.sum_over_workers([value if self.is_chief else 0.0])[0]
+
+    def chief_first(self, make: Callable[[], Made]) -> Made:
+        """Return what a function makes on the chief, and then finds on the other workers."""
+        made = [make()] if self.is_chief else []
+        self.sum_over_workers([0])
+        return made[0] if made else make()
 
     @contextlib.contextmanager
     def naming_lost_workers(self) -> Iterator[None]:
@@ -109,6 +131,11 @@ class Replicas:
         return self.strategy.reduce("SUM", self.strategy.run(tf.identity, args=(values,)), None)
 
 
+def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep strategy.run from rewriting a function with AutoGraph, which takes seconds."""
+    return tf.autograph.experimental.do_not_convert(lambda *arguments: function(*arguments))
+
+
 def _choose_gpus(wanted: int | None, cpu_replicas: int | None) -> list[tf.config.PhysicalDevice]:
     visible = tf.config.get_visible_devices("GPU")
     if wanted and cpu_replicas:
@@ -118,12 +145,25 @@ def _choose_gpus(wanted: int | None, cpu_replicas: int | None) -> list[tf.config
             f"--worker_gpu={wanted}, but TensorFlow sees {len(visible)} GPUs. Drop the flag, or "
             "check CUDA_VISIBLE_DEVICES and install the CUDA libraries with the extra [cuda]."
         )
+    if wanted is None and not cpu_replicas and _has_unusable_gpu():
+        raise UserError(
+            "This machine has an NVIDIA GPU that TensorFlow cannot use. Install the CUDA libraries "
+            "with the extra [cuda]; TF_CPP_MIN_LOG_LEVEL=0 shows what is missing. To train on the "
+            "CPU, give --worker_gpu=0."
+        )
     chosen = [] if cpu_replicas else visible[:wanted]
     if chosen != visible:
         # Once TensorFlow is running it is too late to hide the others, which only stand idle.
         with contextlib.suppress(RuntimeError):
             tf.config.set_visible_devices(chosen, "GPU")
     return chosen
+
+
+def _has_unusable_gpu() -> bool:
+    """Return whether the driver shows a GPU that the user has not hidden, and TensorFlow none."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+    found = any(DEVICE_FILES.glob("nvidia[0-9]*"))
+    return found and not hidden and not tf.config.list_physical_devices("GPU")
 
 
 def _split_cpu(count: int) -> list[str]:

@@ -2,7 +2,6 @@
 
 import collections
 import logging
-from collections.abc import Mapping
 
 from tqdm import tqdm
 
@@ -31,11 +30,14 @@ class Report:
         )
         self._recent: collections.deque[float] = collections.deque(maxlen=20)
 
-    def updated(self, results: Mapping[str, float], tokens: int, seconds: float) -> None:
+    def note_loss(self, loss: float) -> None:
+        """Take note of an update's loss, which may be read one update late."""
+        self._recent.append(loss)
+
+    def updated(self, tokens: int, seconds: float) -> None:
         """Take note of an update."""
         self._tokens += tokens
         self._seconds += seconds
-        self._recent.append(results["loss"])
         self._bar.set_description_str(self._line(), refresh=False)
         self._bar.update(max(0.0, self._plan.point(self._progress).fraction_done - self._bar.n))
 
@@ -54,8 +56,9 @@ class Report:
     def _line(self) -> str:
         done = self._plan.point(self._progress).fraction_done
         pace = (self._progress.seconds - self._start[1]) / max(1e-12, done - self._start[0])
+        loss = sum(self._recent) / max(1, len(self._recent))
         return (
-            f"update {self._progress.update}  loss {sum(self._recent) / len(self._recent):.3f}  "
+            f"update {self._progress.update}  loss {loss:.3f}  "
             f"{self._tokens / self._seconds:,.0f} tokens/s  "
             f"ETA {tqdm.format_interval(pace * (1 - done))}"
         )

@@ -13,6 +13,7 @@ from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.models.base import TranslationModel
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.loading import set_weights
+from t2t_sbd.tasks import TASKS
 from t2t_sbd.training.validation import Validator
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,7 @@ _SAMPLED_PAIRS = 30_000
 _LEAST_EXTRA_LENGTH = 10
 _FIRST_ALPHA, _ALPHA_STEP = 1.0, 0.4
 _ALPHA_RANGE = (0.2, 2.2)
-_WORTHWHILE_BLEU = 0.1  # A smaller gain is more likely the dev set's chance than the penalty's.
+_WORTHWHILE_GAIN = 0.1  # A smaller gain is more likely the dev set's chance than the penalty's.
 
 
 def first_search_settings(data: PreparedData) -> dict[str, Any]:
@@ -38,17 +39,18 @@ def first_search_settings(data: PreparedData) -> dict[str, Any]:
 def choose_length_penalty(run: RunFolder, model: TranslationModel, update: int) -> None:
     """Store the `alpha` that suits the run's best checkpoint on dev, which it loads into `model`.
 
-    It climbs from the stored value for as long as BLEU rises.
+    It climbs from the stored value for as long as the score rises.
     """
     set_weights(model, run.choose()[1])
-    bleu = functools.cache(lambda alpha: Validator(model, run, alpha=alpha).bleu()[0])
+    score = functools.cache(lambda alpha: Validator(model, run, alpha=alpha).score()[0])
     record = run.record
     alpha = record.decode_defaults["alpha"]
     for step in (_ALPHA_STEP, -_ALPHA_STEP):
         while _ALPHA_RANGE[0] <= (other := round(alpha + step, 2)) <= _ALPHA_RANGE[1]:
-            if bleu(other) < bleu(alpha) + _WORTHWHILE_BLEU:
+            if score(other) < score(alpha) + _WORTHWHILE_GAIN:
                 break
             alpha = other
-    log.info("Search will use alpha=%g, for a dev BLEU of %.2f.", alpha, bleu(alpha))
+    metric = TASKS[record.task].metric
+    log.info("Search will use alpha=%g, for a dev %s of %.2f.", alpha, metric, score(alpha))
     settings = record.decode_defaults | {"alpha": alpha}
     run.write_record(dataclasses.replace(record, decode_defaults=settings, search_fitted_at=update))

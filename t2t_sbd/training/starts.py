@@ -22,6 +22,7 @@ from t2t_sbd.runs.checkpoints import Checkpoint, UnreadableCheckpoint
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.format import Progress, Record, read_hparams
 from t2t_sbd.runs.loading import set_weights
+from t2t_sbd.tasks import TASKS, TRANSLATION
 from t2t_sbd.training.fine_tuning import tuning_recipe, writes_another_language
 from t2t_sbd.training.optimizer import Optimizer
 from t2t_sbd.training.options import TrainOptions
@@ -76,6 +77,9 @@ class Fresh:
 
     def _adopt(self, record: Record, base: HParams) -> None:
         """Take the recipe's changes on top of `base`, which is what its set's name stands for."""
+        task = TASKS[self._options.task or TRANSLATION.name]
+        if not task.says_it_all:
+            base = base.replace(max_length=max(base.max_length, task.max_length), copy_examples=0.0)
         self.hparams = base.with_changes(self._recipe.changes)
         name = self._recipe.set_name or record.hparams_set
         # They cover the settings of a model that --model put in, so that no later default does.
@@ -216,6 +220,10 @@ class Resumed(Fresh):
             )
         if (parent := self._options.warm_start_from) and not _may_be(parent, record.parent):
             raise UserError(f"{run.path} did not start from {parent}. Choose a new --output_dir.")
+        if self._options.task != record.task:
+            raise UserError(f"{run.path} has --task={record.task}. {self._start_anew}")
+        if self._options.monolingual and not record.monolingual:
+            raise UserError(f"{run.path} began without --monolingual. {self._start_anew}")
         if self._options.bleu_tokenize not in (None, tokenize := record.bleu["tokenize"]):
             raise UserError(
                 f"{run.path} has --bleu_tokenize={tokenize}, so no other score compares. "

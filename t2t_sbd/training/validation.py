@@ -1,5 +1,6 @@
 """Scoring a model on the dev set, with the same search that the decoder will use."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,11 +10,13 @@ from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.processing import Processing
 from t2t_sbd.decoding.translator import Translator
 from t2t_sbd.evaluation.metrics import make_bleu
+from t2t_sbd.evaluation.rouge import rouge
 from t2t_sbd.models.base import TranslationModel
 from t2t_sbd.runs.checkpoints import Checkpoint
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.format import Arrays
 from t2t_sbd.runs.loading import get_weights, set_weights
+from t2t_sbd.tasks import SUMMARIZATION, TASKS
 from t2t_sbd.text.checks import MAX_LINE_BYTES
 
 
@@ -22,21 +25,31 @@ class DevScores(NamedTuple):
 
     loss: float
     """The cross-entropy per token, without smoothing."""
-    bleu: float
+    score: float
+    metric: str
+    """The name of `score`, such as BLEU."""
     translations: list[str]
     others: Mapping[str, "DevScores"] = {}
     """The scores on further dev sets, by name."""
 
     def curves(self) -> dict[str, float]:
         """Return the values for TensorBoard, by tag."""
-        values = {"loss": self.loss, "bleu": self.bleu}
+        values = {"loss": self.loss, self._key: self.score}
         for name, other in self.others.items():
-            values |= {f"loss/{name}": other.loss, f"bleu/{name}": other.bleu}
+            values |= {f"{tag}/{name}": value for tag, value in other.curves().items()}
         return values
 
     def stored(self) -> dict[str, Any]:
         """Return the fields that a checkpoint keeps of these scores."""
-        return {"dev_loss": self.loss, "dev_bleu": self.bleu}
+        return {"dev_loss": self.loss, f"dev_{self._key}": self.score}
+
+    def __str__(self) -> str:
+        others = (f"; {name}: {self.metric} {each.score:.2f}" for name, each in self.others.items())
+        return f"dev loss {self.loss:.3f}, dev {self.metric} {self.score:.2f}{''.join(others)}"
+
+    @property
+    def _key(self) -> str:
+        return self.metric.lower().replace("-", "_")
 
 
 class Validator:
@@ -44,6 +57,7 @@ class Validator:
 
     def __init__(self, model: TranslationModel, run: RunFolder, **search: Any) -> None:
         self.pairs = run.dev
+        self.metric = TASKS[run.record.task].metric
         self._model = model
         self._run = run
         self._bleu = make_bleu(**run.record.bleu)
@@ -56,21 +70,27 @@ class Validator:
         return self._scores(self.pairs)._replace(others=further)
 
     def _scores(self, pairs: Sequence[Pair]) -> DevScores:
-        bleu, translations = self.bleu(pairs)
-        # Every pair counts in BLEU. The loss leaves out those too long to hold in memory.
-        lengths = self._run.vocabulary.pair_lengths(pairs)
-        scorable = [p for p, n in zip(pairs, lengths, strict=True) if n <= MAX_SCORED_PIECES]
-        scores = self._translator.score(*([p[side] for p in scorable] for side in (0, 1)))
-        loss = -sum(s.log_prob for s in scores) / max(1, sum(s.tokens for s in scores))
-        return DevScores(loss, bleu, translations)
+        score, translations = self.score(pairs)
+        return DevScores(dev_loss(self._translator, pairs), score, self.metric, translations)
 
-    def bleu(self, pairs: Sequence[Pair] = ()) -> tuple[float, list[str]]:
-        """Return the BLEU of some pairs or else of the dev set, and the translations with it."""
+    def score(self, pairs: Sequence[Pair] = ()) -> tuple[float, list[str]]:
+        """Return the score of some pairs or else of the dev set, and the translations with it."""
         pairs = pairs or self.pairs
         sources = [s if len(s.encode()) <= MAX_LINE_BYTES else "" for s, _ in pairs]
         translations = self._translator.translate(sources)
-        references = [target for _, target in pairs]
-        return self._bleu.corpus_score(translations, [references]).score, translations
+        references = [[target for _, target in pairs]]
+        if self.metric == SUMMARIZATION.metric:
+            return rouge(translations, references)["rougeL"], translations
+        return self._bleu.corpus_score(translations, references).score, translations
+
+    def backward_loss(self) -> float | None:
+        """Return the dev loss of the model's right-to-left decoder, if it has one."""
+        return dev_loss(self._backward, self.pairs) if self._backward else None
+
+    @functools.cached_property
+    def _backward(self) -> Translator | None:
+        part, options = self._model.backward_model(), DecodeOptions(process_text=False)
+        return Translator(part, self._run.vocabulary, options) if part else None
 
     def average(self, members: Sequence[Checkpoint]) -> Checkpoint:
         """Save the members' average with its dev scores, and leave the model as it was."""
@@ -83,3 +103,11 @@ class Validator:
             return scores.stored()
 
         return self._run.checkpoints.save_average(members, score)
+
+
+def dev_loss(translator: Translator, pairs: Sequence[Pair]) -> float:
+    """Return the cross-entropy per token, of the pairs that are not too long to hold in memory."""
+    lengths = translator.vocabulary.pair_lengths(pairs)
+    scorable = [p for p, n in zip(pairs, lengths, strict=True) if n <= MAX_SCORED_PIECES]
+    scores = translator.score(*([p[side] for p in scorable] for side in (0, 1)))
+    return -sum(s.log_prob for s in scores) / max(1, sum(s.tokens for s in scores))

@@ -1,0 +1,74 @@
+"""--monolingual, on the built-in problem."""
+
+import shutil
+
+import pytest
+from tiny import GENERATED, TINY_RUN, write_corpus, write_text
+
+from t2t_sbd.data.batching import training_pairs
+from t2t_sbd.data.prepared import PreparedData, read_split
+from t2t_sbd.decoding.translator import Translator
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.training import back_translation
+from t2t_sbd.training.back_translation import TAG, BackTranslation
+
+PAIRS, DEV = list(GENERATED.train_pairs(None)), list(GENERATED.dev_pairs(None))[:20]
+LINES = [target for _, target in PAIRS[200:1000]]
+HPARAMS = f"transformer_cpu,{TINY_RUN},learning_rate_warmup_steps=10"
+
+
+@pytest.fixture
+def flags():
+    spoilt = ["", DEV[0][1], DEV[1][1].upper(), "sehr lang " * 1000]
+    files = write_corpus(PAIRS[:200]) | write_corpus(DEV, "dev")
+    return files | {"monolingual": write_text("more.de", spoilt + LINES), "hparams": HPARAMS}
+
+
+def test_one_command_trains_on_the_tagged_mixture_and_survives_a_kill(command, flags, monkeypatch):
+    flags |= {"output_dir": "run", "train_steps": 300}
+    monkeypatch.setattr(back_translation, "_CHUNK", 300)
+    save = BackTranslation._save
+
+    def killed(self, state):
+        if state.lines > 300:  # The second chunk is in the files, but not in the state.
+            raise KeyboardInterrupt
+        save(self, state)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(BackTranslation, "_save", killed)
+        assert command("trainer", **flags).status == 130
+    command("trainer", output_dir="run").refused("Repeat the command")
+    said = command("trainer", **flags, check=True).err
+    assert "This run is finished" in said and "Made 800 pairs from 804" in said
+
+    run = RunFolder("run")
+    stages = run.path / "back-translation"
+    assert RunFolder(stages / "reverse").dev == [pair[::-1] for pair in DEV] and run.dev == DEV
+    reverse = Translator.load(stages / "reverse", beam_size=1, process_text=False)
+    made = [(text + TAG, line) for text, line in zip(reverse.translate(LINES), LINES, strict=True)]
+    assert read_split(stages, "made") == made
+    (folder,) = stages.glob("text-*")
+    learnt = [
+        tuple(run.vocabulary.decode([ids[:-1] for ids in pair]))
+        for pair in training_pairs(PreparedData.open(folder))
+    ]
+    assert sorted(learnt) == sorted(made + 2 * PAIRS[:200])  # A third is real.
+    per_epoch = sum(n * c for n, c in enumerate(PreparedData.open(folder).length_counts)) / 512
+    assert run.checkpoints.numbered()[-1].info.progress.block == pytest.approx(
+        300 / per_epoch, abs=2
+    )
+
+    write_text("more.de", LINES[:5])
+    command("trainer", output_dir="run", train_steps=301).refused("other monolingual text")
+    flags["monolingual"].unlink()
+    shutil.move("run", "moved")
+    assert "after update 300" in command("trainer", output_dir="moved", train_steps=301).err
+
+
+def test_what_cannot_be_back_translated_is_refused_before_any_training(command, flags, tmp_path):
+    command("trainer", **flags, task="summarization").refused("--monolingual is for translation")
+    write_text("more.de", ["", DEV[3][1]])
+    command("trainer", **flags).refused("more.de has no sentence")
+    flags["monolingual"].write_bytes(b"Gut.\n" * 9 + b"Gr\xfc\xdfe.\n")
+    command("trainer", **flags).refused("more.de, line 10")
+    assert not list(tmp_path.rglob("checkpoints"))
