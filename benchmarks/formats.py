@@ -1,9 +1,10 @@
 """The time and memory that each format's reader takes, at 100,000 and 1,000,000 pairs.
 
-    python -m benchmarks.formats [NAME ...]
+    python -m benchmarks.formats [NAME ...] [--prepare]
 
 Each file is read in a process of its own, without TensorFlow. The ratio is to the CPU time of the
-same pairs as two plain files. It needs the extra test.
+same pairs as two plain files. With --prepare, that process is t2t-sbd-datagen, and the time is its
+whole. It needs the extra test.
 """
 
 import argparse
@@ -20,13 +21,14 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-from benchmarks.process import measure
+from benchmarks.process import measure, ours
 from t2t_sbd.data.compression import writing_bytes
 from t2t_sbd.data.lines import write_lines
 from t2t_sbd.data.pair_files import read_corpus
 from t2t_sbd.data.problem import Pair
 from t2t_sbd.data.sentence_files import read_pairs
 
+ITSELF = [sys.executable, "-m", "benchmarks.formats"]
 Pairs = Iterable[Pair]
 quoted = functools.partial(json.dumps, ensure_ascii=False)
 
@@ -120,9 +122,28 @@ def read(path: Path) -> None:
     print(sum(map(all, pairs)), time.process_time() - start)
 
 
+def _read_apart(path: Path) -> tuple[float, float, float]:
+    done = measure([*ITSELF, "--read", path])
+    found, seconds = map(float, done.output.split())
+    return found, seconds, done.peak_gib
+
+
+def _prepare(path: Path) -> tuple[float, float, float]:
+    flags: dict[str, object] = {"corpus": path}
+    if path.suffix == ".en":
+        flags = {"source": path, "target": path.with_suffix(".de")}
+    elif path.suffix in (".jsonl", ".parquet"):
+        flags["languages"] = "en,de"
+    done = measure(ours("datagen", **flags, data_dir=path.with_name("data")))
+    manifest = json.loads(Path(done.output.splitlines()[-1], "manifest.json").read_bytes())
+    found = sum(manifest["length_counts"]) + manifest["dropped"]["held out"]
+    return found, done.seconds, done.peak_gib
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"Default: {', '.join(WRITERS)}.")
+    parser.add_argument("--prepare", action="store_true")
     parser.add_argument("--write", nargs=2, help=argparse.SUPPRESS)
     parser.add_argument("--read", type=Path, help=argparse.SUPPRESS)
     given = parser.parse_args()
@@ -131,19 +152,18 @@ def main() -> None:
         return WRITERS[path.name](path, make_pairs(count))
     if given.read:
         return read(given.read)
-    itself = [sys.executable, "-m", "benchmarks.formats"]
-    print("| file | pairs | CPU, s | ratio | peak, MiB |\n|---|---|---|---|---|")
+    print("| file | pairs | seconds | ratio | peak, MiB |\n|---|---|---|---|---|")
     plain: dict[int, float] = {}
     for name in dict.fromkeys(["plain.en", *(given.names or WRITERS)]):
         for count in (100_000, 1_000_000):
             with tempfile.TemporaryDirectory() as scratch:
-                measure([*itself, "--write", Path(scratch, name), count])
-                done = measure([*itself, "--read", Path(scratch, name)])
-            found, seconds = map(float, done.output.split())
+                measure([*ITSELF, "--write", Path(scratch, name), count])
+                timed = _prepare if given.prepare else _read_apart
+                found, seconds, peak = timed(Path(scratch, name))
             assert found == count, f"{name} gave {found} pairs"
-            ratio, peak = seconds / plain.setdefault(count, seconds), done.peak_gib * 1024
+            ratio = seconds / plain.setdefault(count, seconds)
             print(
-                f"| {name} | {count:,} | {seconds:.2f} | {ratio:.1f} | {peak:.0f} |",
+                f"| {name} | {count:,} | {seconds:.2f} | {ratio:.1f} | {peak * 1024:.0f} |",
                 flush=True,
             )
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import decoding, training
 from benchmarks.process import measure
 
-PARTS = ["training", "loss", "ctranslate2", "tensor2tensor", "start"]
+PARTS = ["training", "loss", "tensor2tensor", "start"]
 
 
 def main() -> None:
@@ -31,8 +31,6 @@ def main() -> None:
                 print(
                     measure([sys.executable, "-m", "benchmarks.loss_memory", dtype]).output.strip()
                 )
-        if "ctranslate2" in given.only:
-            decoding.against_ctranslate2(given.multi30k, work, given.rounds)
         if "tensor2tensor" in given.only and given.t2t_reference:
             decoding.against_tensor2tensor(given.t2t_reference, work, given.rounds)
         if "start" in given.only:

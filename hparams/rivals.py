@@ -76,3 +76,51 @@ def transformer_cpu_r2l() -> HParams:
 def transformer_base_r2l() -> HParams:
     """Right to left at base size."""
     return _base(model="transformer_r2l")
+
+
+@register_hparams
+def transformer_cpu_sb() -> HParams:
+    """SB-NMT: one decoder that writes from both ends at once."""
+    return _cpu(model="transformer_sb")
+
+
+@register_hparams
+def transformer_base_sb() -> HParams:
+    """SB-NMT at base size."""
+    return _base(model="transformer_sb")
+
+
+@register_hparams
+def transformer_cpu_rt() -> HParams:
+    """Two models, one for each direction, that learn to agree."""
+    return _cpu(model="transformer_rt")
+
+
+@register_hparams
+def transformer_base_rt() -> HParams:
+    """Target-bidirectional agreement at base size."""
+    return _base(model="transformer_rt")
+
+
+@register_hparams
+def transformer_cpu_fkd() -> HParams:
+    """Our reading of future-aware knowledge distillation."""
+    return _cpu(model="transformer_fkd")
+
+
+@register_hparams
+def transformer_base_fkd() -> HParams:
+    """Our reading of future-aware knowledge distillation at base size."""
+    return _base(model="transformer_fkd")
+
+
+@register_hparams
+def transformer_cpu_past_future() -> HParams:
+    """A Transformer adaptation of Past and Future."""
+    return _cpu(model="transformer_past_future")
+
+
+@register_hparams
+def transformer_base_past_future() -> HParams:
+    """The Transformer adaptation of Past and Future at base size."""
+    return _base(model="transformer_past_future")

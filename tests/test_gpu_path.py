@@ -16,7 +16,7 @@ from t2t_sbd import registry
 from t2t_sbd.data.batch import Batch
 from t2t_sbd.data.bpe import learn_bpe
 from t2t_sbd.decoding.options import DecodeOptions
-from t2t_sbd.decoding.search import Search
+from t2t_sbd.decoding.two_way import make_search
 from t2t_sbd.errors import UserError
 from t2t_sbd.layers import kernels
 from t2t_sbd.layers.context import Context
@@ -89,7 +89,7 @@ def test_nothing_is_copied_to_the_host_even_without_xla(changes, monkeypatch):
 def test_a_step_of_search_copies_only_its_few_best_tokens_to_the_host(monkeypatch):
     monkeypatch.setattr(kernels, "HOST", HOST)
     vocabulary = learn_bpe(["a cab"], 280, 0)
-    search = Search.of(tiny_model(vocab=vocabulary.size), DecodeOptions(), vocabulary)
+    search = make_search(tiny_model(vocab=vocabulary.size), DecodeOptions(), vocabulary)
     copies = copies_to_host(
         tf.function(search, [IDS], autograph=False).get_concrete_function().graph
     )

@@ -21,12 +21,13 @@ from tiny import (
 )
 
 from t2t_sbd import registry
-from t2t_sbd.data.batch import Batch, pad
+from t2t_sbd.data.batch import PARENTS, Batch, pad
 from t2t_sbd.data.bpe import learn_bpe
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.scoring import token_log_probs
 from t2t_sbd.decoding.search import Search
 from t2t_sbd.decoding.translator import Translator
+from t2t_sbd.decoding.two_way import TwoWaySearch
 from t2t_sbd.export.saved_model import SavedTranslator, export_saved_model
 from t2t_sbd.export.servables import TextServable
 from t2t_sbd.layers.context import Context
@@ -61,7 +62,8 @@ def searcher(name):
     matrix.assign(matrix.numpy() + np.outer(np.arange(VOCAB) == EOS, 2 * bias / (bias @ bias)))
     options = DecodeOptions(beam_size=3, extra_length=4, min_length=2, return_beams=True)
     signature = [tf.TensorSpec([None, None], tf.int32)]
-    return model, tf.function(Search(model, options, [False] * VOCAB), signature, autograph=False)
+    search = (TwoWaySearch if model.two_way else Search)(model, options, [False] * VOCAB)
+    return model, tf.function(search, signature, autograph=False)
 
 
 def test_every_weight_has_a_name_and_learns(name):
@@ -108,6 +110,10 @@ def test_no_position_sees_its_label_or_a_later_one(name):
 
 def test_cached_search_scores_equal_uncached_scoring(name):
     model, search = searcher(name)
+    if model.two_way:  # A joint score depends on the other stream, as test_sb.py checks.
+        model = model.backward_model()
+        alone = Search(model, search.python_function._options, [False] * VOCAB)
+        search = tf.function(alone, search.input_signature, autograph=False)
     found = [x.numpy() for x in search(pad(SOURCES))]
     rows, beams = np.nonzero(found[3])
     targets = [[*found[0][r, b, : found[1][r, b]], EOS] for r, b in zip(rows, beams, strict=True)]
@@ -217,14 +223,16 @@ def test_it_learns_to_copy(name):
         # One rotary layer is slow to tell where a word stands, which is all that counts here.
         shape = {"hidden_size": 32, "filter_size": 32, "position_encoding": "sinusoidal"}
         model = tiny_model(name, vocab=8, **shape, **NO_DROPOUT)
-    updater, parsed = Updater(model, replicas), model.batch_features(model.hparams)
+    updater = Updater(model, replicas)
 
     def copies():
         ids = np.pad(rng.integers(2, 8, (32, 3)), [(0, 0), (0, 1)], constant_values=EOS)
-        return Batch(ids, ids, dict.fromkeys(parsed, np.tile([1, 1, 2, 0], (32, 1)))).map(np.int32)
+        tree = np.tile([1, 1, 2, 0], (32, 1))
+        features = {name: tree * (name == PARENTS) for name in model.batch_features(model.hparams)}
+        return Batch(ids, ids, features).map(np.int32)
 
     for update in range(1, 201):
-        updater([copies()], (0, update), phase_at(model, update + 10), 0.02 * (1 - update / 200))
+        updater([copies()], (0, update), phase_at(model, update + 10), 0.01 * (1 - update / 200))
     unseen = copies()
     guesses = np.argmax(model((unseen.source, unseen.target)), axis=2)
     assert np.mean(guesses == unseen.target) > 0.9  # Guessing gives 0.38.

@@ -45,7 +45,7 @@ def next_log_probs(model, source, targets):
 class Recurrent:
     """A model whose only memory is a state for each beam."""
 
-    vocab_size, right_to_left = SMALL, False
+    vocab_size, right_to_left, two_way = SMALL, False, False
 
     def __init__(self):
         rng = np.random.default_rng(0)

@@ -48,9 +48,10 @@ def tiny_model(model="transformer", vocab=VOCAB, seed=0, **changes):
     return built
 
 
-def phase_at(model, update=30, teacher_updates=10):
+def phase_at(model, update=30, teacher_updates=10, stage=None):
     """By default, one in which every term of every model has a weight."""
-    return model.phase(Point(update, state={"warm_steps": teacher_updates}))
+    stage = int(model.two_way) if stage is None else stage
+    return model.phase(Point(update, state={"warm_steps": teacher_updates, "stage": stage}))
 
 
 def unpacked(sums, replicas):
@@ -73,7 +74,16 @@ def random_batch(source_lengths=(5, 2, 7, 1), target_lengths=(3, 6, 1, 4), seed=
 
 
 def batch_for(model, **changes):
-    return random_batch(parsed=bool(model.batch_features(model.hparams)), **changes)
+    """With a value of every feature that the model reads."""
+    batch = random_batch(parsed=True, **changes)
+    real, rows = (batch.target > 0).astype("int32"), np.arange(len(batch.target), dtype="int32")
+    features = batch.features | {
+        "draft": real * (2 + (7 * batch.target + 3) % (VOCAB - 2)),
+        "draft_is_forward": real * rows[:, None] % 2,
+        "kind": real * rows[:, None] % 3,
+        "cost": real * 3000 * real.sum(axis=1, keepdims=True, dtype="int32"),
+    }
+    return batch._replace(features={k: features[k] for k in model.batch_features(model.hparams)})
 
 
 def rows_of(batch, rows):
@@ -90,6 +100,18 @@ def as_tensors(batch):
 def log_softmax(logits):
     shifted = np.asarray(logits, "float64") - np.max(logits, axis=-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def smoothed_losses(logits, labels):
+    """Each token's label-smoothed cross-entropy, less the labels' own entropy; 0 at padding."""
+    q = np.where(np.eye(VOCAB)[labels] == 1, 0.9, 0.1 / (VOCAB - 1))
+    return (q * (np.log(q) - log_softmax(logits))).sum(axis=-1) * (labels != 0)
+
+
+def with_token_changed(ids, row, slot):
+    changed = ids.copy()
+    changed[row, slot] = 2 + (ids[row, slot] - 1) % (VOCAB - 2)
+    return changed
 
 
 def read_jsonl(path):

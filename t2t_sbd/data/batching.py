@@ -79,6 +79,7 @@ class BatchStream:
         features: Sequence[str] = (),
         extras: Sequence[Extra] = (),
     ) -> None:
+        self._settings = (buckets, seed, features, extras)
         self._extras = [extra for extra in extras if extra.pairs]
         self._extra_ids = [[*map(_ragged, zip(*pairs, strict=True))] for pairs, _ in self._extras]
         longest = min(buckets.max_length, len(data.length_counts) - 1)
@@ -103,6 +104,10 @@ class BatchStream:
         size = sum(self._data.length_counts) / self._blocks
         added = sum(min(share, len(pairs) / size) for pairs, share in self._extras)
         return math.ceil(batches * (1 + added))
+
+    def over(self, data: PreparedData) -> "BatchStream":
+        """Return a stream like this one, of other data."""
+        return self if data is self._data else BatchStream(data, *self._settings)
 
     def fullest(self) -> Batch:
         """Return a batch of the longest shape and without padding, which needs the most memory."""
@@ -195,12 +200,21 @@ class BatchStream:
         )
 
 
-def training_pairs(data: PreparedData) -> Iterator[IdPair]:
+def training_batches(data: PreparedData, features: Sequence[str] = ()) -> Iterator[Batch]:
     """Yield every training pair once, in an order that is random but the same on every call."""
-    stream = BatchStream(data, Buckets(2048, len(data.length_counts)), seed=0)
+    stream = BatchStream(data, Buckets(2048, len(data.length_counts)), 0, features)
+    left = sum(data.length_counts)
     with contextlib.closing(stream.read(Position(0, 0))) as batches:
-        rows = (row for batch, _ in batches for row in zip(batch.source, batch.target, strict=True))
-        for source, target in itertools.islice(rows, sum(data.length_counts)):
+        while left > 0:
+            batch, _ = next(batches)
+            left -= len(batch.source)
+            yield batch
+
+
+def training_pairs(data: PreparedData) -> Iterator[IdPair]:
+    """Yield the pairs of `training_batches`."""
+    for batch in training_batches(data):
+        for source, target in zip(batch.source, batch.target, strict=True):
             yield source[source > 0].tolist(), target[target > 0].tolist()
 
 

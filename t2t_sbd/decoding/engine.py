@@ -16,7 +16,7 @@ from t2t_sbd.decoding.alignment import alignment_weights
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.results import PairScore, Translation
 from t2t_sbd.decoding.scoring import token_log_probs
-from t2t_sbd.decoding.search import Search
+from t2t_sbd.decoding.two_way import make_search
 from t2t_sbd.decoding.words import Reading
 from t2t_sbd.errors import UserError
 from t2t_sbd.models.base import Searchable
@@ -38,7 +38,7 @@ class Engine:
         self.model = model
         self.vocabulary = vocabulary
         self.options = options
-        search = Search.of(model, options, vocabulary)
+        search = make_search(model, options, vocabulary)
         self._search = tf.function(search, input_signature=[_IDS], autograph=False)
         self._continue = tf.function(search, input_signature=[_IDS] * 2, autograph=False)
         self._log_probs = tf.function(

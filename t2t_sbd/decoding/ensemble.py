@@ -14,11 +14,12 @@ class Ensemble:
     """The mean of its members' probabilities. They must share a vocabulary."""
 
     def __init__(self, members: Sequence[Searchable]) -> None:
-        if len({member.right_to_left for member in members}) > 1:
+        if len({(member.right_to_left, member.two_way) for member in members}) > 1:
             raise UserError("An ensemble's models must write in one direction. Rerank instead.")
         self._members = members
         self.vocab_size = members[0].vocab_size
         self.right_to_left = members[0].right_to_left
+        self.two_way = members[0].two_way
 
     def encode(self, source: tf.Tensor) -> tuple[Any, ...]:
         """Return every member's cache."""

@@ -18,7 +18,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding import proposals
 from t2t_sbd.decoding.constraints import Constraints
 from t2t_sbd.decoding.options import DecodeOptions
@@ -58,7 +57,7 @@ class _Live(NamedTuple):
     states: tf.Tensor  # [batch, beam, ...], of the constraints
 
 
-class _Rows(NamedTuple):
+class Rows(NamedTuple):
     """The sentences still being searched. Every tensor's first axis is the batch."""
 
     index: tf.Tensor  # [batch], in the caller's batch
@@ -93,14 +92,6 @@ class Search:
         self._visible = np.logical_not(blank).astype("int32")
         self._sampling = options.sampling_temp > 0
         self._beam = 1 if self._sampling and not options.return_beams else options.beam_size
-        # A beam takes twice its size, so that enough stay live even if half of them end.
-        self._candidates = self._beam * (1 if self._sampling or self._beam == 1 else 2)
-
-    @classmethod
-    def of(cls, model: Searchable, options: DecodeOptions, vocabulary: Vocabulary) -> "Search":
-        """Return the search for a vocabulary, which has constraints if text is processed."""
-        constraints = Constraints.of(vocabulary) if options.process_text else None
-        return cls(model, options, vocabulary.blank, constraints)
 
     def __call__(self, source: tf.Tensor, prefix: tf.Tensor | None = None) -> Hypotheses:
         assert source.shape[0] is None, "the batch size must not be static"
@@ -109,13 +100,13 @@ class Search:
         cache = map_per_beam(lambda x: tf.repeat(x, self._beam, 1), self._model.encode(source))
         with on_host():
             rows = self._start(source, prefix, cache)
-            results = self._nothing(tf.shape(source)[0], tf.reduce_max(rows.limit))
+            results = self._nothing(tf.size(rows.index), tf.reduce_max(rows.limit))
 
-        def none_is_done(_: tf.Tensor, rows: _Rows) -> tf.Tensor:
+        def none_is_done(_: tf.Tensor, rows: Rows) -> tf.Tensor:
             with on_host():
                 return ~tf.reduce_any(rows.done)
 
-        def until_some_are_done(step: tf.Tensor, rows: _Rows, results: Hypotheses) -> Any:
+        def until_some_are_done(step: tf.Tensor, rows: Rows, results: Hypotheses) -> Any:
             step, rows = growing_loop(none_is_done, self._advance, step, rows)
             with on_host():
                 results, staying = self._retire(step, rows, results), tf.where(~rows.done)[:, 0]
@@ -143,7 +134,7 @@ class Search:
         """Return which of so many rows are written from right to left."""
         return tf.fill([batch], self._model.right_to_left)
 
-    def _start(self, source: tf.Tensor, prefix: tf.Tensor | None, cache: Any) -> _Rows:
+    def _start(self, source: tf.Tensor, prefix: tf.Tensor | None, cache: Any) -> Rows:
         batch = tf.shape(source)[0]
         zeros = tf.zeros([batch, self._beam], tf.int32)
         # A beam grows from one hypothesis. Samples are each their own from the start.
@@ -168,7 +159,7 @@ class Search:
         if self._sampling:
             steps = tf.reduce_max(limit)
             given["noise"] = proposals.sampling_noise(source, self._beam, steps, self._options.seed)
-        return _Rows(
+        return Rows(
             index=tf.range(batch),
             limit=limit,
             done=tf.zeros([batch], tf.bool),
@@ -187,7 +178,7 @@ class Search:
             ended=tf.zeros(shape, tf.bool),
         )
 
-    def _advance(self, step: tf.Tensor, rows: _Rows) -> tuple[tf.Tensor, _Rows]:
+    def _advance(self, step: tf.Tensor, rows: Rows) -> tuple[tf.Tensor, Rows]:
         """Give every live hypothesis one more token."""
         with on_host():
             itself = HIDDEN * (1 - np.eye(self._beam, dtype="float32"))
@@ -203,7 +194,9 @@ class Search:
                 live = live._replace(states=self._constraints.advance(states, live.last, allowance))
             lookahead = self._options.lookahead
             horizon = tf.minimum(rows.limit, step + 1 + lookahead) if lookahead else rows.limit
-            done = (step + 1 >= rows.limit) | self._hopeless(live, finished, horizon)
+            best_live = live.log_probs[:, 0] / self._penalty(horizon)
+            to_beat = finished.scores[:, -1 if self._options.return_beams else 0]
+            done = (step + 1 >= rows.limit) | self._hopeless(best_live, to_beat)
         cache = map_per_beam(lambda x: _take(x, parents), cache)
         return step + 1, rows._replace(done=done, live=live, finished=finished, cache=cache)
 
@@ -224,7 +217,9 @@ class Search:
             noise = given["noise"][:, :, step]
             found = proposals.sampled_continuations(logits, so_far, noise, self._options, forbids)
         else:
-            found = proposals.best_continuations(logits, so_far, self._candidates, forbids)
+            # A beam takes twice its size, so that enough stay live even if half of them end.
+            count = self._beam * min(2, self._options.beam_size)
+            found = proposals.best_continuations(logits, so_far, count, forbids)
         if "prefix" in given:
             forced = given["prefix"][:, tf.minimum(step, tf.shape(given["prefix"])[1] - 1)]
             found = proposals.force(forced, logits, so_far, found)
@@ -262,15 +257,14 @@ class Search:
         )
         return live, parents
 
-    def _hopeless(self, live: _Live, finished: Hypotheses, horizon: tf.Tensor) -> tf.Tensor:
-        """Return whether no live hypothesis could win, even by reaching the horizon for free."""
-        to_beat = finished.scores[:, -1 if self._options.return_beams else 0]
-        return live.log_probs[:, 0] / self._penalty(horizon) <= to_beat
+    def _hopeless(self, best_live: tf.Tensor, to_beat: tf.Tensor) -> tf.Tensor:
+        """Return which rows are done, given each one's score if it reached the horizon for free."""
+        return best_live <= to_beat
 
     def _penalty(self, length: tf.Tensor) -> tf.Tensor:
         return self._options.length_penalty(tf.cast(length, tf.float32))
 
-    def _retire(self, step: tf.Tensor, rows: _Rows, results: Hypotheses) -> Hypotheses:
+    def _retire(self, step: tf.Tensor, rows: Rows, results: Hypotheses) -> Hypotheses:
         """Return the results with those of the sentences that are done."""
         finished, live = rows.finished, rows.live
         # With nothing finished at the limit, the live hypotheses stand in, without the penalty.

@@ -11,7 +11,8 @@ from t2t_sbd.decoding.alignment import Aligner
 from t2t_sbd.decoding.engine import LEAST_SHARED
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.processing import Processing
-from t2t_sbd.decoding.search import Hypotheses, Search, length_limit
+from t2t_sbd.decoding.search import Hypotheses, length_limit
+from t2t_sbd.decoding.two_way import make_search
 from t2t_sbd.errors import UserError
 from t2t_sbd.models.base import TranslationModel
 from t2t_sbd.runtime import LANES, muted
@@ -36,7 +37,7 @@ class Servable(tf.Module):
     ) -> None:
         super().__init__()
         self.weights = {name: w.value for name, w in model.translation_weights().items()}
-        self._search = Search.of(model, options, vocabulary)
+        self._search = make_search(model, options, vocabulary)
         self._options = options
         self._vocabulary = vocabulary
         if options.mbr:

@@ -35,6 +35,14 @@ class Memory(NamedTuple):
     states: Tensor  # [batch * length, hidden]
     bias: Tensor  # [batch, 1, 1, length]
 
+    def mean(self) -> Tensor:
+        """Return each sentence's mean state, [batch, hidden]."""
+        shares = kernels.softmax(self.bias[:, 0])
+        batch, _, length = ops.shape(shares)
+        return kernels.product(
+            shares, ops.reshape(self.states, (batch, length, self.states.shape[1]))
+        )[:, 0]
+
 
 class Projected(NamedTuple):
     """A memory as one cross-attention reads it."""
@@ -62,15 +70,20 @@ class Attention(Layer):
         x = ops.reshape(x, (batch, -1, parts, self._heads, self._depth))
         return ops.unstack(ops.transpose(x, (2, 0, 3, 1, 4)), num=parts)
 
-    def _attend(
+    def mix(
         self, queries: Tensor, seen: KeyValues, bias: Tensor, context: Context
     ) -> tuple[Tensor, Tensor]:
+        """Return each head's result [batch, heads, queries, depth], and the attention weights."""
         product: Any = kernels.product if context.training else kernels.small_products
         scores = ops.cast(product(queries, seen.keys, flip_b=True), "float32")
         weights = kernels.softmax(scores * self._depth**-0.5 + bias)
-        dropped = context.cast(context.dropout(weights, self._dropout))
-        mixed = ops.transpose(product(dropped, seen.values), (0, 2, 1, 3))
-        mixed = ops.reshape(mixed, (-1, self._heads * self._depth))
+        return product(context.cast(context.dropout(weights, self._dropout)), seen.values), weights
+
+    def _attend(
+        self, queries: Tensor, seen: KeyValues, bias: Tensor, context: Context
+    ) -> tuple[Tensor, Tensor]:
+        mixed, weights = self.mix(queries, seen, bias, context)
+        mixed = ops.reshape(ops.transpose(mixed, (0, 2, 1, 3)), (-1, self._heads * self._depth))
         return self.merge(mixed, context=context), weights
 
 

@@ -1,9 +1,9 @@
-"""State that each beam of a search has for itself, such as a recurrent cell's."""
+"""Rows of a batch that belong together: the beams of a search, and rows that come in pairs."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from keras import tree
+from keras import ops, tree
 
 
 class PerBeam(NamedTuple):
@@ -21,3 +21,14 @@ def map_per_beam(function: Callable[[Any], Any], cache: Any) -> Any:
     return tree.traverse(
         lambda x: PerBeam(function(x.value)) if isinstance(x, PerBeam) else None, cache
     )
+
+
+def side_by_side(first: Any, second: Any) -> Any:
+    """Return [2 * rows, ...], with row i of one and of the other as rows 2i and 2i + 1."""
+    rows, *rest = ops.shape(first)
+    return ops.reshape(ops.stack([first, second], axis=1), (2 * rows, *rest))
+
+
+def partners(x: Any) -> Any:
+    """Exchange rows 2i and 2i + 1."""
+    return side_by_side(x[1::2], x[::2])

@@ -42,6 +42,12 @@ def softmax(x: Tensor) -> Tensor:
     return tf.nn.softmax(x)
 
 
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Map logits [tokens, vocab] and labels [tokens] to -log P of each label, in float32."""
+    likelihood = pick(softmax(tf.cast(logits, tf.float32)), labels[:, None])[:, 0]
+    return -tf.math.log(tf.maximum(likelihood, 1e-37))  # Softmax is faster than log_softmax.
+
+
 def add_bias(x: Tensor, bias: Tensor) -> Tensor:
     """Add bias [width] to x [tokens, width], with the op that TensorFlow fuses into a product."""
     return tf.nn.bias_add(x, bias)
@@ -103,17 +109,22 @@ def scan(step: Callable[[Any, Any], Any], carry: Any, xs: Any, like: Any) -> tup
     """Run keras.ops.scan with one iteration alive at a time, and outputs structured as `like`."""
     count = tf.shape(tf.nest.flatten(xs)[0])[0]
 
+    # The gradient of an array's reads is not a whole tensor of zeros for each.
+    inputs = tf.nest.map_structure(lambda x: tf.TensorArray(x.dtype, count).unstack(x), xs)
+
     def body(index: Tensor, carry: Any, outputs: Any) -> tuple[Tensor, Any, Any]:
-        carry, ys = step(carry, tf.nest.map_structure(lambda x: tf.gather(x, index), xs))
+        carry, ys = step(carry, tf.nest.map_structure(lambda a: a.read(index), inputs))
         return index + 1, carry, tf.nest.map_structure(lambda a, y: a.write(index, y), outputs, ys)
 
     outputs = tf.nest.map_structure(lambda x: tf.TensorArray(x.dtype, count), like)
     _, carry, outputs = tf.while_loop(
-        lambda index, *_: index < count, body, (0, carry, outputs), parallel_iterations=1
+        lambda index, *_: index < count,
+        body,
+        (0, carry, outputs),
+        parallel_iterations=1,
+        maximum_iterations=count,  # XLA needs it for a gradient.
     )
-    return tf.nest.map_structure(
-        tf.stop_gradient, (carry, tf.nest.map_structure(lambda a: a.stack(), outputs))
-    )
+    return carry, tf.nest.map_structure(lambda a: a.stack(), outputs)
 
 
 def growing_loop(condition: Any, body: Any, *state: Any) -> Any:

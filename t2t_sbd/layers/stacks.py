@@ -1,7 +1,7 @@
 """The encoder and decoder stacks."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import ClassVar, NamedTuple
 
 from keras import ops
 
@@ -19,6 +19,9 @@ from t2t_sbd.layers.context import Context
 from t2t_sbd.layers.dense import FeedForward, LayerNorm
 from t2t_sbd.layers.kernels import Tensor
 from t2t_sbd.layers.rotary import Rotation
+
+Steer = Callable[[Tensor], Tensor] | None
+"""Maps a block's states [tokens, hidden] after self-attention to an addition to its queries."""
 
 
 class Cache(NamedTuple):
@@ -62,9 +65,11 @@ class Block(Layer):
     subclass to replace or a model to call alone.
     """
 
+    attention_class: ClassVar[type[SelfAttention]] = SelfAttention
+
     def __init__(self, hparams: HParams, memories: int) -> None:
         super().__init__()
-        self.attention = SelfAttention(hparams)
+        self.attention = self.attention_class(hparams)
         self.attention_norm = Residual(hparams)
         self.cross = [CrossAttention(hparams) for _ in range(memories)]
         self.cross_norm = [Residual(hparams) for _ in range(memories)]
@@ -79,10 +84,11 @@ class Block(Layer):
         context: Context,
         past: KeyValues | None = None,
         memories: Sequence[Projected] = (),
+        steer: Steer = None,
     ) -> tuple[Tensor, KeyValues, list[Tensor]]:
         """Return the new states, the next `past`, and each attention's weights."""
         x, seen, own_weights = self.attend_to_self(x, view, context, past)
-        x, weights = self.attend_to_memories(x, memories, context)
+        x, weights = self.attend_to_memories(x, memories, context, steer)
         return self.transform(x, context), seen, [own_weights, *weights]
 
     def attend_to_self(
@@ -96,12 +102,13 @@ class Block(Layer):
         return norm.after(x, result, context), seen, weights
 
     def attend_to_memories(
-        self, x: Tensor, memories: Sequence[Projected], context: Context
+        self, x: Tensor, memories: Sequence[Projected], context: Context, steer: Steer = None
     ) -> tuple[Tensor, list[Tensor]]:
         """Return the new states, and the attention weights over each memory."""
-        all_weights = []
+        all_weights, addition = [], steer(x) if steer else None
         for cross, norm, memory in zip(self.cross, self.cross_norm, memories, strict=True):
-            result, weights = cross(norm.before(x), memory=memory, context=context)
+            queries = norm.before(x) if addition is None else norm.before(x) + addition
+            result, weights = cross(queries, memory=memory, context=context)
             x = norm.after(x, result, context)
             all_weights.append(weights)
         return x, all_weights
@@ -170,16 +177,26 @@ class Decoder(Stack):
         )
 
     def call(
-        self, x: Tensor, *, positions: Tensor, bias: Tensor, cache: Cache, context: Context
+        self,
+        x: Tensor,
+        *,
+        positions: Tensor,
+        bias: Tensor,
+        cache: Cache,
+        context: Context,
+        steer: Steer = None,
     ) -> Decoded:
         """Decode x [batch * queries, hidden] under bias [batch, 1, queries, past + queries].
 
-        `positions` is [batch, queries], or one scalar for all.
+        `positions` is [batch, queries], or one scalar for all. `steer` is for the top block.
         """
         view, pasts, attention = self.view(positions, bias, context), [], []
         for block, past, memories in zip(self.blocks, cache.past, cache.memories, strict=True):
             earlier = None if past.keys.shape[2] == 0 else past
-            x, seen, weights = block(x, view=view, past=earlier, memories=memories, context=context)
+            own = steer if block is self.blocks[-1] else None
+            x, seen, weights = block(
+                x, view=view, past=earlier, memories=memories, context=context, steer=own
+            )
             pasts.append(seen)
             attention.append(weights)
         return Decoded(self.finish(x), cache._replace(past=tuple(pasts)), attention)

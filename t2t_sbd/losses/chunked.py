@@ -122,7 +122,8 @@ def sum_over_chunks(
     rest = tree.map_structure(ops.zeros_like, shared) if rest is None else rest
     first = ({name: ops.zeros(()) for name in weights}, tree.map_structure(ops.stop_gradient, rest))
     pieces = tree.map_structure(cut, (inputs, constants))
-    (sums, shared_gradients), gradients = kernels.scan(add_chunk, first, pieces, like=pieces[0])
+    scanned = kernels.scan(add_chunk, first, pieces, like=pieces[0])
+    (sums, shared_gradients), gradients = tree.map_structure(ops.stop_gradient, scanned)
     gradients = tree.flatten([shared_gradients, tree.map_structure(uncut, gradients, inputs)])
     total = sum(weights[name] * value for name, value in sums.items())
     return Losses(kernels.with_gradients(total, tree.flatten([shared, inputs]), gradients), sums)

@@ -25,6 +25,7 @@ import numpy as np
 from keras import ops, tree
 
 from t2t_sbd.layers import kernels
+from t2t_sbd.layers.beams import partners, side_by_side
 from t2t_sbd.layers.kernels import Tensor
 from t2t_sbd.losses.chunked import ChunkResult, Losses, sum_over_chunks
 from t2t_sbd.tokens import EOS, PAD
@@ -75,6 +76,7 @@ class VocabularyLoss:
         matrix: Tensor,
         labels: Tensor,
         weights: Mapping[str, Any],
+        scales: Tensor | None = None,
     ) -> Losses:
         """Return the weighted total and each term's sum.
 
@@ -83,24 +85,26 @@ class VocabularyLoss:
             matrix: [vocab, hidden].
             labels: [tokens]; padding counts for nothing.
             weights: a scalar for each decoder and for the distillation.
+            scales: [tokens], a constant factor of each token's cross-entropies.
         """
         matrix = ops.convert_to_tensor(matrix)
+        scales = _column(labels != PAD) * (1.0 if scales is None else ops.expand_dims(scales, 1))
         if self.rdrop:
-            states, labels = tree.map_structure(_interleave, (states, labels))
+            states, labels, scales = tree.map_structure(_interleave, (states, labels, scales))
             weights = {**weights, **{_rdrop(k): weights[k] * self.rdrop / 2 for k in states}}
         rounded = ops.cast(ops.stop_gradient(matrix), self.dtype)
         names = [*states, *(map(_rdrop, states) if self.rdrop else ())]
         names += [self.distillation.name] if self.distillation else []
         total_row = ops.sum(_float32(rounded), axis=0)
         return sum_over_chunks(
-            lambda states, labels: self._chunk(states, rounded, total_row, labels, weights),
+            lambda states, given: self._chunk(states, rounded, total_row, given, weights),
             inputs=dict(states),
-            constants=labels,
+            constants=(labels, scales),
             shared=matrix,
             weights={name: weights[name] for name in names},
             logits_per_token=matrix.shape[0] * len(states),
             on_gpu=self.on_gpu,
-            rest=self._label_gradient(states, labels, weights, matrix.shape[0]),
+            rest=self._label_gradient(states, labels, scales, weights, matrix.shape[0]),
         )
 
     def _smoothed(self, vocab: int) -> tuple[float, float]:
@@ -109,14 +113,19 @@ class VocabularyLoss:
         return 1 - self.smoothing - low, low
 
     def _label_gradient(
-        self, states: Mapping[str, Tensor], labels: Tensor, weights: Mapping[str, Any], vocab: int
+        self,
+        states: Mapping[str, Tensor],
+        labels: Tensor,
+        scales: Tensor,
+        weights: Mapping[str, Any],
+        vocab: int,
     ) -> Tensor:
         """Return -q' h [vocab, hidden], the part of the matrix's gradient that needs no logits."""
         peak, low = self._smoothed(vocab)
         rounded = {
             k: _float32(ops.cast(ops.stop_gradient(h), self.dtype)) for k, h in states.items()
         }
-        pull = _column(labels != PAD) * sum(weights[name] * h for name, h in rounded.items())
+        pull = scales * sum(weights[name] * h for name, h in rounded.items())
         return kernels.sum_by_id(-peak * pull, labels, vocab) - low * ops.sum(pull, axis=0)
 
     def _chunk(
@@ -124,10 +133,13 @@ class VocabularyLoss:
         states: dict[str, Tensor],
         matrix: Tensor,
         total_row: Tensor,
-        labels: Tensor,
+        given: tuple[Tensor, Tensor],
         weights: Mapping[str, Any],
     ) -> ChunkResult:
-        labels = ops.cast(labels, "int64")  # A GPU would compare int32 on the host.
+        labels, scales = (
+            ops.cast(given[0], "int64"),
+            given[1],
+        )  # A GPU would compare int32 on the host.
         vocab = matrix.shape[0]
         peak, low = self._smoothed(vocab)
         # tensor2tensor subtracts the entropy of q, so that a perfect model scores 0.
@@ -147,8 +159,8 @@ class VocabularyLoss:
 
         sums, gradients = {}, []
         for name in states:
-            p, weight = predictions[name, 1], weights[name] * real
-            sums[name] = ops.sum(real * (p.log_partition - _dot(p.states, label_mean) - entropy))
+            p, weight = predictions[name, 1], weights[name] * scales
+            sums[name] = ops.sum(scales * (p.log_partition - _dot(p.states, label_mean) - entropy))
             p.state_gradient += weight * (p.mean - label_mean)
             p.matrix_grad_coefficient += weight * p.states
             if self.rdrop:
@@ -182,8 +194,8 @@ class VocabularyLoss:
         Return each row's share [rows, 1], in which log Z has cancelled, and a gradient of the
         matrix. Each row is both the other's student and its teacher.
         """
-        gap = p.states - _partners(p.states)
-        p.state_gradient += weight * (p.mean - _partners(p.mean))
+        gap = p.states - partners(p.states)
+        p.state_gradient += weight * (p.mean - partners(p.mean))
         p.matrix_grad_coefficient += weight * gap
         return _dot(p.mean, gap), self._reach_teacher(p, gap, matrix, weight)
 
@@ -232,14 +244,9 @@ def _dot(a: Tensor, b: Tensor) -> Tensor:
     return ops.sum(a * b, axis=1, keepdims=True)
 
 
-def _partners(x: Tensor) -> Tensor:
-    """Exchange rows 2i and 2i + 1 of x [rows, hidden]."""
-    return ops.reshape(ops.flip(ops.reshape(x, (-1, 2, x.shape[1])), axis=1), (-1, x.shape[1]))
-
-
 def _interleave(x: Tensor) -> Tensor:
     """Put row i of each half of x [tokens, ...] side by side, so that no chunk parts them."""
-    return ops.reshape(ops.stack(ops.split(x, 2), axis=1), (-1, *x.shape[1:]))
+    return side_by_side(*ops.split(x, 2))
 
 
 def _rdrop(decoder: str) -> str:

@@ -1,7 +1,7 @@
 """The contract between a model and the rest: training, search, storage and export."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Protocol, Self
 
 import keras
@@ -26,8 +26,14 @@ from t2t_sbd.tokens import EOS, PAD
 class Searchable(Protocol):
     """What search and scoring ask of a model. `TranslationModel` describes each part."""
 
-    vocab_size: int
-    right_to_left: bool
+    @property
+    def vocab_size(self) -> int: ...
+
+    @property
+    def right_to_left(self) -> bool: ...
+
+    @property
+    def two_way(self) -> bool: ...
 
     def encode(self, source: Tensor) -> Any: ...
 
@@ -38,6 +44,16 @@ class Searchable(Protocol):
     def logits(self, source: Tensor, target: Tensor) -> Tensor: ...
 
     def attention(self, source: Tensor, target: Tensor) -> Tensor: ...
+
+
+class Inference(Protocol):
+    """What `TranslationModel.rewrite` may ask of the model or its parts, on NumPy arrays of ids."""
+
+    def translate(self, part: Searchable, source: np.ndarray, beam_size: int) -> np.ndarray:
+        """Return the best translations [batch, length], in reading order and with EOS."""
+
+    def log_prob(self, part: Searchable, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Return log P of each whole target, [batch]."""
 
 
 class TranslationModel(keras.Model):
@@ -52,6 +68,8 @@ class TranslationModel(keras.Model):
     """The attributes whose weights translation does not read, which exports leave out."""
     right_to_left = False
     """Whether `step` writes the last word first."""
+    two_way = False
+    """Whether `encode` gives each sentence two rows, which `step` writes from either end."""
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__(name=registry.registered_name(type(self)), autocast=False, dtype="float32")
@@ -73,6 +91,13 @@ class TranslationModel(keras.Model):
 
     def objective(self, batch: Batch, phase: Phase, context: Context) -> Losses:
         """Return the phase's loss terms, each summed over the batch."""
+        raise NotImplementedError
+
+    def rewrite(self, batch: Batch, phase: Phase, inference: Inference) -> Iterable[Batch]:
+        """Return what takes the place of some training pairs in a phase that is `rewritten`.
+
+        The arrays are NumPy's. Each batch has all of `batch_features`.
+        """
         raise NotImplementedError
 
     def batch(self, source: Any, target: Any) -> Batch:

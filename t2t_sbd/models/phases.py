@@ -1,8 +1,9 @@
 """How a model tells the training loop what to do as a run goes on."""
 
+import bisect
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 
@@ -31,6 +32,16 @@ class Point:
         """The share of the run that lies behind, by updates or by time."""
         return min(1.0, max((self.update - 1) / self.max_updates, self.seconds / self.max_seconds))
 
+    def stage(self, starts: Sequence[float]) -> int:
+        """Return how many of the stages that start at these shares of the run have begun.
+
+        The phase must keep it in its state, as "stage". Then none is skipped, and a run that is
+        given more time does not fall back to an earlier one.
+        """
+        known = self.state.get("stage", 0)
+        due = bisect.bisect_right(starts, self.fraction_done)
+        return min(len(starts), known + (due > known))
+
 
 @dataclasses.dataclass(frozen=True)
 class Phase:
@@ -48,6 +59,9 @@ class Phase:
     """Weights whose names begin with one of these do not change."""
     rate_factors: Mapping[str, float] = dataclasses.field(default_factory=dict)
     """Factors of the learning rate, for the weights whose names begin with each key."""
+    rewritten: str = ""
+    """A folder's name, if the phase trains on what the model's `rewrite` makes of the corpus. That
+    is done whenever the name changes."""
     cannot_translate: str = ""
     """Why a checkpoint of this update cannot translate, as a clause; empty if it can."""
     notice: str = ""

@@ -22,7 +22,7 @@ class TransformerR2l(Transformer):
 class BackwardPart:
     """A model's encoder with its right-to-left decoder, which search can use. It copies nothing."""
 
-    right_to_left = True
+    right_to_left, two_way = True, False
 
     def __init__(self, model: Transformer, decoder: Decoder) -> None:
         self.vocab_size = model.vocab_size

@@ -12,7 +12,7 @@ from t2t_sbd.layers.context import INFERENCE, Context
 from t2t_sbd.layers.embedding import Embedding
 from t2t_sbd.layers.kernels import Tensor
 from t2t_sbd.layers.order import TeacherForcing, padding_bias, teacher_forcing
-from t2t_sbd.layers.stacks import Block, Cache, Decoded, Decoder, Encoder
+from t2t_sbd.layers.stacks import Block, Cache, Decoded, Decoder, Encoder, Steer
 from t2t_sbd.losses.chunked import Losses
 from t2t_sbd.losses.vocabulary import Distillation, VocabularyLoss
 from t2t_sbd.models.base import TranslationModel
@@ -26,6 +26,8 @@ class Transformer(TranslationModel):
 
     block_class: ClassVar[type[Block]] = Block
     """The class of the encoder's and the decoder's blocks."""
+    decoder_block_class: ClassVar[type[Block] | None] = None
+    """The decoder's, if it is another."""
     memory_count: ClassVar[int] = 1
     """How many stacks' states `memories` gives the decoder."""
 
@@ -33,7 +35,8 @@ class Transformer(TranslationModel):
         super().__init__(hparams, vocab_size)
         self.embedding = Embedding(hparams, vocab_size)
         self.encoder = Encoder(hparams, self.block_class)
-        self.decoder = Decoder(hparams, self.memory_count, self.block_class)
+        block = self.decoder_block_class or self.block_class
+        self.decoder = Decoder(hparams, self.memory_count, block)
 
     def objective(self, batch: Batch, phase: Phase, context: Context) -> Losses:
         """Return the decoder's label-smoothed cross-entropy."""
@@ -56,9 +59,12 @@ class Transformer(TranslationModel):
 
     def attention(self, source: Tensor, target: Tensor) -> Tensor:
         """Return the decoder's attention to the source, as the mean over its heads."""
+        return ops.mean(self.read_target(source, target).attention[-1][1], axis=1)
+
+    def read_target(self, source: Tensor, target: Tensor) -> Decoded:
+        """Run the decoder on a given translation, as at inference."""
         forcing = teacher_forcing(target, self.right_to_left)
-        decoded = self.decode(self.decoder, forcing, self.memories(source, INFERENCE), INFERENCE)
-        return ops.mean(decoded.attention[-1][1], axis=1)
+        return self.decode(self.decoder, forcing, self.memories(source, INFERENCE), INFERENCE)
 
     def memories(self, source: Tensor, context: Context) -> list[Memory]:
         """Return what `decoder` attends to. The encoder's states come first."""
@@ -77,10 +83,11 @@ class Transformer(TranslationModel):
         bias: Tensor,
         cache: Cache,
         context: Context,
+        steer: Steer = None,
     ) -> Decoded:
         """Run any of the model's decoders on the arguments of `step`."""
         x = self.embedding.target(ids, positions, context)
-        return decoder(x, positions=positions, bias=bias, cache=cache, context=context)
+        return decoder(x, positions=positions, bias=bias, cache=cache, context=context, steer=steer)
 
     def decode(
         self,
@@ -99,15 +106,18 @@ class Transformer(TranslationModel):
         phase: Phase,
         context: Context,
         distillation: Distillation | None = None,
+        scales: Tensor | None = None,
     ) -> Losses:
-        """Return each decoder's cross-entropy by its name, with any R-Drop and distillation."""
+        """Return each decoder's cross-entropy by its name, with any R-Drop and distillation.
+
+        `scales`, in the target's shape, holds a constant factor of each token's cross-entropies.
+        """
         rdrop = self.hparams.rdrop_weight if context.twice else 0.0
         smoothing = self.hparams.label_smoothing
         loss = VocabularyLoss(smoothing, context.dtype, distillation, rdrop, context.on_gpu)
         states = {name: each.states for name, each in decoded.items()}
-        losses = loss(
-            states, self.embedding.output_matrix, ops.reshape(target, (-1,)), phase.weights
-        )
+        labels, scales = (x if x is None else ops.reshape(x, (-1,)) for x in (target, scales))
+        losses = loss(states, self.embedding.output_matrix, labels, phase.weights, scales)
         kinds = ["self", "source", *(f"memory_{n}" for n in range(1, self.memory_count))]
         attention = {
             f"{name}/{kind}": weights

@@ -26,7 +26,7 @@ from t2t_sbd.runs.format import Arrays, Record
 log = logging.getLogger(__name__)
 
 RECORD = "run.json"
-BACK_TRANSLATION = "back-translation"
+BACK_TRANSLATION, REWRITTEN = "back-translation", "rewritten"
 
 
 class RunFolder:
@@ -94,6 +94,7 @@ class RunFolder:
             "dev.target",
             "checkpoints",
             BACK_TRANSLATION,
+            REWRITTEN,
         ]
         names += [kind.FILE_NAME for kind in VOCABULARY_KINDS]
         return any(path.resolve().is_relative_to((self.path / n).resolve()) for n in names)

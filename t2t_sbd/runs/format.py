@@ -71,6 +71,8 @@ class Progress:
     block: int = 0
     batch: int = 0
     """With `block`, the position in the data."""
+    rewritten: str = ""
+    """The rewritten corpus that this position is in, if it is in one."""
     inherited: bool = False
     """Whether the model translated from the start, with another run's weights."""
     model_state: dict[str, Any] = dataclasses.field(default_factory=dict)

@@ -27,6 +27,7 @@ from t2t_sbd.training.plan import Plan, seconds_left
 from t2t_sbd.training.recorder import Recorder
 from t2t_sbd.training.rehearsal import rehearse
 from t2t_sbd.training.replicas import Replicas
+from t2t_sbd.training.rewriting import Rewriting
 from t2t_sbd.training.update import Updater
 
 log = logging.getLogger(__name__)
@@ -125,6 +126,7 @@ def _assemble(job: Job, data: PreparedData, replicas: Replicas, spent: float) ->
         options=job.options,
         updater=updater,
         stream=stream,
+        rewriting=Rewriting(job.run, data, updater.model),
         plan=Plan.make(hparams, job.options, updates_per_epoch, data.problem, spent),
         progress=progress,
         # A parent's weights are scored as update 0, so that the run cannot end with worse ones.

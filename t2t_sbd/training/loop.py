@@ -6,13 +6,13 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 
 import tensorflow as tf
 
 from t2t_sbd.data.batch import Batch
 from t2t_sbd.data.batching import BatchStream, Position
-from t2t_sbd.models.phases import Phase
+from t2t_sbd.models.phases import Phase, Point
 from t2t_sbd.runs.format import Progress
 from t2t_sbd.training.gradients import count_tokens
 from t2t_sbd.training.interruption import Interruption
@@ -20,10 +20,13 @@ from t2t_sbd.training.options import TrainOptions
 from t2t_sbd.training.plan import End, Plan
 from t2t_sbd.training.recorder import Recorder, diverged
 from t2t_sbd.training.report import Report
+from t2t_sbd.training.rewriting import Rewriting
 from t2t_sbd.training.schedules import learning_rate
 from t2t_sbd.training.update import Results, Updater
 
 log = logging.getLogger(__name__)
+
+Batches = Generator[tuple[Batch, Position], None, None]
 
 _PROFILED = range(5, 10)  # updates into this process; the first ones build the graph
 _MOST_SKIPPED = 30  # overflows in a row; by then the loss scale is far below 1
@@ -36,6 +39,7 @@ class Loop:
     options: TrainOptions
     updater: Updater
     stream: BatchStream
+    rewriting: Rewriting
     plan: Plan
     progress: Progress
     evaluated: int
@@ -62,31 +66,52 @@ class Loop:
         with (
             Interruption() as interruption,
             contextlib.closing(Report(self.plan, progress)) as report,
-            contextlib.closing(
-                self.stream.read(Position(progress.block, progress.batch))
-            ) as batches,
+            contextlib.ExitStack() as reading,
         ):
+            batches = None
             while True:
                 due = progress.update % self.plan.checkpoint_steps == 0 or self.end
                 if due and self.evaluated != progress.update:
                     self._checkpoint(interruption)
-                if self._replicas.sum_over_workers([len(interruption.signals)])[0]:
-                    self._stop(interruption)
+                self._stop_if_asked(interruption)
                 if self.end:
                     break
                 if self.options.profile and self.recorder:
                     self.recorder.summaries.trace(progress.update - first in _PROFILED)
-                self._update(batches, report)
+                point = self.plan.point(progress)
+                phase = self._model.phase(point)
+                if batches is None or phase.rewritten != progress.rewritten:
+                    reading.close()
+                    batches = reading.enter_context(
+                        contextlib.closing(self._read(phase, interruption))
+                    )
+                self._update(batches, point, phase, report)
         if self.end and progress.update > first:
             log.info("Training is over: %s.", self.end.reason)
         if self.recorder:
             self.recorder.finish(progress.update)
 
-    def _update(self, stream: Iterator[tuple[Batch, Position]], report: Report) -> None:
+    def _read(self, phase: Phase, interruption: Interruption) -> Batches:
+        """Return the batches of a phase's corpus, which the model first rewrites if that is due."""
+        progress, name = self.progress, phase.rewritten
+        is_new = name != progress.rewritten
+        if name and self._replicas.broadcast_from_chief(is_new or not self.rewriting.has(name)):
+            if self.evaluated != progress.update:
+                self._checkpoint(interruption)
+            if self.recorder:
+                with self.updater.optimizer.averaged(), interruption.abandoning():
+                    if not interruption.signals:
+                        self.rewriting.write(phase)
+            self._stop_if_asked(interruption)
+        if is_new:
+            progress.rewritten, progress.block, progress.batch = name, progress.block + 1, 0
+        stream = self.stream.over(self.rewriting.open(name))
+        return stream.read(Position(progress.block, progress.batch))
+
+    def _update(self, stream: Batches, point: Point, phase: Phase, report: Report) -> None:
         """Queue an update, and only then read the one before, so that the devices never idle."""
         progress, hparams = self.progress, self._model.hparams
-        started, point = time.monotonic(), self.plan.point(progress)
-        update, phase = point.update, self._model.phase(point)
+        started, update = time.monotonic(), point.update
         if phase.notice and phase.notice != (self._phase and self._phase.notice):
             log.info(phase.notice)
         count = self._replicas.count * hparams.optimizer_multistep_accumulate_steps
@@ -149,7 +174,9 @@ class Loop:
         if recorder:
             recorder.complete(saved, scores, progress, phase)
 
-    def _stop(self, interruption: Interruption) -> None:
+    def _stop_if_asked(self, interruption: Interruption) -> None:
+        if not self._replicas.sum_over_workers([len(interruption.signals)])[0]:
+            return
         self._settle()
         if self.progress.update:
             if self.recorder:

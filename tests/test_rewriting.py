@@ -1,0 +1,53 @@
+"""Runs whose later stages train on the model's own translations."""
+
+import numpy as np
+import pytest
+from tiny import GENERATED, TINY_RUN, events, write_corpus
+
+import t2t_sbd
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.training.rewriting import Rewriting
+from t2t_sbd.training.update import Updater
+
+PAIRS, DEV = list(GENERATED.train_pairs(None))[:500], list(GENERATED.dev_pairs(None))[:30]
+
+
+def flags(name):
+    hparams = f"transformer_cpu_{name},{TINY_RUN},learning_rate_warmup_steps=20"
+    return write_corpus(PAIRS) | write_corpus(DEV, "dev") | {"hparams": hparams}
+
+
+def test_rt_takes_its_turns_and_learns(command):
+    said = command("trainer", **flags("rt"), output_dir="run", train_steps=200, check=True).err
+    assert "Turn 1 of 2: the backward" in said and "Turn 2 of 2: the forward" in said
+    assert [path.name for path in RunFolder("run").path.glob("rewritten/*")] == ["turn-2"]
+    bleu = dict(events("run/eval")["bleu"])
+    assert list(bleu) == [120, 160, 200] and bleu[200] > 40
+    assert events("run")["losses/kl_to_other"][-1][1] != 0
+
+
+def test_sb_resumes_exactly_from_within_the_rewriting_and_after_it(command, monkeypatch):
+    given = flags("sb") | {"train_steps": 200, "local_eval_frequency": 190}
+    command("trainer", **given, output_dir="whole", check=True)
+    sources, references = zip(*DEV, strict=True)
+    assert sum(map(str.__eq__, t2t_sbd.Run("whole").translate(sources), references)) >= 5
+
+    def killed_at(owner, name, when):
+        function = getattr(owner, name)
+
+        def dying(*arguments):
+            if when(*arguments):
+                raise KeyboardInterrupt
+            return function(*arguments)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, dying)
+            assert command("trainer", **given, output_dir="broken").status == 130
+
+    killed_at(Rewriting, "_batches", lambda *_: True)
+    killed_at(Updater, "queue", lambda _, __, key, *rest: key[1] == 195)
+    assert "Rewriting" not in command("trainer", output_dir="broken", check=True).err
+    last = (RunFolder(name).checkpoints.numbered()[-1].weights() for name in ("whole", "broken"))
+    np.testing.assert_equal(*last)
+    with pytest.raises(t2t_sbd.UserError, match="no prefix"):
+        t2t_sbd.Run("whole").translator().translate(sources[:1], ["Der"])
