@@ -124,3 +124,15 @@ def transformer_cpu_past_future() -> HParams:
 def transformer_base_past_future() -> HParams:
     """The Transformer adaptation of Past and Future at base size."""
     return _base(model="transformer_past_future")
+
+
+@register_hparams
+def transformer_cpu_cmlm() -> HParams:
+    """`transformer_cpu` taught by a fine-tuned BERT, whose rate peaks at about 5e-5."""
+    return _cpu(model="transformer_cmlm", cmlm_rate_factor=0.003, checkpoint_steps=1000)
+
+
+@register_hparams
+def transformer_base_cmlm() -> HParams:
+    """C-MLM distillation at base size, with the authors' 100,000 updates for each stage."""
+    return _base(model="transformer_cmlm", max_updates=200_000)

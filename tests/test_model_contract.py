@@ -71,7 +71,8 @@ def test_every_weight_has_a_name_and_learns(name):
     named = model.named_weights()
     assert {id(weight) for weight in named.values()} == {id(weight) for weight in model.weights}
     with tf.GradientTape() as tape:
-        total = model.objective(as_tensors(batch_for(model)), phase_at(model), Context()).total
+        batch, phases = as_tensors(batch_for(model)), [phase_at(model, stage=n) for n in (0, 1)]
+        total = sum(model.objective(batch, phase, Context()).total for phase in phases)
     for key, gradient in tape.gradient(total, {k: w.value for k, w in named.items()}).items():
         assert gradient is not None and np.abs(tf.convert_to_tensor(gradient)).max() > 0, key
 
@@ -159,7 +160,7 @@ def test_replicas_accumulation_and_micro_batches_give_the_gradient_of_one_batch(
     (terms, one), (_, two) = prepare(1), prepare(2)
     for term in terms:
         expected = one([batch], term)
-        assert expected["loss"] > 0
+        assert abs(expected["loss"]) > 1e-3
         for found in (two(unequal, term), one(unequal, term), two(unequal, term, 10)):
             tf.nest.map_structure(
                 functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=2e-6), found, expected

@@ -39,6 +39,9 @@ def tiny_model(model="transformer", vocab=VOCAB, seed=0, **changes):
     shape = {"hidden_size": 16, "filter_size": 24, "num_heads": 2, "num_hidden_layers": 1}
     if model == "transformer_bd":
         shape["bd_syntax_weight"] = 0.5
+    if model == "transformer_cmlm":
+        shape |= {"cmlm_layers": 1, "cmlm_hidden_size": 8, "cmlm_filter_size": 8, "cmlm_heads": 2}
+        shape |= {"cmlm_top_k": 2, "cmlm_positions": 12}
     hparams = HParams().replace(model=model, **{"precision": "float32"} | shape | changes)
     keras.utils.set_random_seed(seed)
     built = build_model(hparams, vocab)
@@ -50,7 +53,7 @@ def tiny_model(model="transformer", vocab=VOCAB, seed=0, **changes):
 
 def phase_at(model, update=30, teacher_updates=10, stage=None):
     """By default, one in which every term of every model has a weight."""
-    stage = int(model.two_way) if stage is None else stage
+    stage = int(model.name in ("transformer_sb", "transformer_cmlm")) if stage is None else stage
     return model.phase(Point(update, state={"warm_steps": teacher_updates, "stage": stage}))
 
 
@@ -80,6 +83,8 @@ def batch_for(model, **changes):
     features = batch.features | {
         "draft": real * (2 + (7 * batch.target + 3) % (VOCAB - 2)),
         "draft_is_forward": real * rows[:, None] % 2,
+        **{f"piece_{k}": real * ((batch.target + 5 * k + 1) % VOCAB) for k in range(2)},
+        **{f"share_{k}": (batch.target > EOS) * np.int32(3 + 4 * k) for k in range(2)},
         "kind": real * rows[:, None] % 3,
         "cost": real * 3000 * real.sum(axis=1, keepdims=True, dtype="int32"),
     }

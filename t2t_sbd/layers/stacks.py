@@ -66,6 +66,7 @@ class Block(Layer):
     """
 
     attention_class: ClassVar[type[SelfAttention]] = SelfAttention
+    feed_forward_class: ClassVar[type[FeedForward]] = FeedForward
 
     def __init__(self, hparams: HParams, memories: int) -> None:
         super().__init__()
@@ -73,7 +74,7 @@ class Block(Layer):
         self.attention_norm = Residual(hparams)
         self.cross = [CrossAttention(hparams) for _ in range(memories)]
         self.cross_norm = [Residual(hparams) for _ in range(memories)]
-        self.feed_forward = FeedForward(hparams)
+        self.feed_forward = self.feed_forward_class(hparams)
         self.feed_forward_norm = Residual(hparams)
 
     def call(

@@ -107,11 +107,6 @@ class VocabularyLoss:
             rest=self._label_gradient(states, labels, scales, weights, matrix.shape[0]),
         )
 
-    def _smoothed(self, vocab: int) -> tuple[float, float]:
-        """Return `peak` and `low` of q = peak * one_hot + low, whose label has 1 - smoothing."""
-        low = self.smoothing / (vocab - 1)
-        return 1 - self.smoothing - low, low
-
     def _label_gradient(
         self,
         states: Mapping[str, Tensor],
@@ -121,7 +116,7 @@ class VocabularyLoss:
         vocab: int,
     ) -> Tensor:
         """Return -q' h [vocab, hidden], the part of the matrix's gradient that needs no logits."""
-        peak, low = self._smoothed(vocab)
+        peak, low = smoothed_label(self.smoothing, vocab)
         rounded = {
             k: _float32(ops.cast(ops.stop_gradient(h), self.dtype)) for k, h in states.items()
         }
@@ -141,7 +136,7 @@ class VocabularyLoss:
             given[1],
         )  # A GPU would compare int32 on the host.
         vocab = matrix.shape[0]
-        peak, low = self._smoothed(vocab)
+        peak, low = smoothed_label(self.smoothing, vocab)
         # tensor2tensor subtracts the entropy of q, so that a perfect model scores 0.
         entropy = -sum(n * p * math.log(p) for n, p in [(1, peak + low), (vocab - 1, low)] if p)
         label_rows = _float32(kernels.rows(matrix, labels))
@@ -230,6 +225,12 @@ class VocabularyLoss:
     def _product(self, a: Tensor, b: Tensor, flip_a: bool = False) -> Tensor:
         a, b = ops.cast(a, self.dtype), ops.cast(b, self.dtype)
         return _float32(kernels.product(a, b, flip_a=flip_a))
+
+
+def smoothed_label(smoothing: float, vocab: int) -> tuple[float, float]:
+    """Return `peak` and `low` of q = peak * one_hot + low, in which the label has 1 - smoothing."""
+    low = smoothing / (vocab - 1)
+    return 1 - smoothing - low, low
 
 
 def _float32(x: Tensor) -> Tensor:

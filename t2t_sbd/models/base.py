@@ -1,7 +1,7 @@
 """The contract between a model and the rest: training, search, storage and export."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Protocol, Self
 
 import keras
@@ -10,6 +10,8 @@ from keras import ops
 
 from t2t_sbd import registry
 from t2t_sbd.data.batch import Batch
+from t2t_sbd.data.bpe import BpeVocabulary
+from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.errors import UserError
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.layers.base import named_weights
@@ -55,6 +57,9 @@ class Inference(Protocol):
     def log_prob(self, part: Searchable, source: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Return log P of each whole target, [batch]."""
 
+    def call(self, method: Callable[..., Tensor], *ids: np.ndarray) -> np.ndarray:
+        """Return what a method gives for int32 matrices. It is traced once."""
+
 
 class TranslationModel(keras.Model):
     """The base of every model. A subclass writes `objective`, `encode` and `step`.
@@ -77,6 +82,21 @@ class TranslationModel(keras.Model):
         self.vocab_size = vocab_size
         self._dropout_seeds = keras.random.SeedGenerator(0)  # for Keras's own training only
         self._fitting = PhaseCallback()
+
+    # What a new run asks.
+
+    @classmethod
+    def found_settings(cls, hparams: Any) -> dict[str, Any]:
+        """Return settings that follow from outside, as from a pretrained model. They are stored."""
+        return {}
+
+    @classmethod
+    def own_vocabulary(cls, hparams: Any, texts: Iterable[str], usual: BpeVocabulary) -> Vocabulary:
+        """Return the vocabulary to train with, given the corpus and the one learnt from it."""
+        return usual
+
+    def initialize(self, vocabulary: Vocabulary) -> None:
+        """Set the weights that do not start at random."""
 
     # What the training loop asks.
 

@@ -59,6 +59,8 @@ class Phase:
     """Weights whose names begin with one of these do not change."""
     rate_factors: Mapping[str, float] = dataclasses.field(default_factory=dict)
     """Factors of the learning rate, for the weights whose names begin with each key."""
+    schedule_start: tuple[int, float] = (0, 0.0)
+    """The updates and the share of the run after which the learning rate's schedule begins."""
     rewritten: str = ""
     """A folder's name, if the phase trains on what the model's `rewrite` makes of the corpus. That
     is done whenever the name changes."""

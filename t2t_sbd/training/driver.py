@@ -13,6 +13,7 @@ from t2t_sbd.budget import Budget
 from t2t_sbd.data.batching import BatchStream, Buckets, Extra
 from t2t_sbd.data.copying import copy_examples
 from t2t_sbd.data.prepared import PreparedData
+from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.errors import UserError
 from t2t_sbd.models.base import build_model
 from t2t_sbd.runs.folder import RunFolder
@@ -110,7 +111,7 @@ def _seconds_per_update(loop: Loop, budget: Budget) -> float:
 
 def _assemble(job: Job, data: PreparedData, replicas: Replicas, spent: float) -> Loop:
     hparams = job.hparams
-    updater, progress = _restore(job, data.vocabulary.size, replicas)
+    updater, progress = _restore(job, data.vocabulary, replicas)
     compiles = updater.gradients.compiles
     multiple = 8 if replicas.on_gpu or compiles else 1
     buckets = Buckets(hparams.batch_size, hparams.max_length, multiple, few=compiles)
@@ -137,12 +138,12 @@ def _assemble(job: Job, data: PreparedData, replicas: Replicas, spent: float) ->
     )
 
 
-def _restore(job: Job, vocab_size: int, replicas: Replicas) -> tuple[Updater, Progress]:
-    require_memory(job.hparams, vocab_size)
+def _restore(job: Job, vocabulary: Vocabulary, replicas: Replicas) -> tuple[Updater, Progress]:
+    require_memory(job.hparams, vocabulary.size)
     with _seeded(job.start.seed), replicas.strategy.scope():
-        model = build_model(job.hparams, vocab_size)
+        model = build_model(job.hparams, vocabulary.size)
     updater = Updater(model, replicas)
-    progress = job.start.restore(model, updater.optimizer)
+    progress = job.start.restore(model, updater.optimizer, vocabulary)
     if replicas.broadcast_from_chief(progress.update) != progress.update:
         raise UserError(f"This worker does not see the chief's {job.run.path}. Share the folder.")
     if progress.tokens_per_pass and not job.hparams.tokens_per_pass:

@@ -87,6 +87,8 @@ class Job:
         used_before = self.start.record.data.get("folder", "")
         wanted = (self.origin, self.start.vocabulary, self.hparams.max_length, used_before)
         data = self.store.get(*wanted, grow=isinstance(self.start, WarmStarted))
+        if (own := self.start.own_vocabulary(data)) is not data.vocabulary:
+            data = self.store.get(self.origin, own, self.hparams.max_length)
         return self.start.accept(data.reversed() if self.backwards else data)
 
     def fitted(self, budget: Budget, data: PreparedData) -> "Job":

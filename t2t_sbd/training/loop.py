@@ -116,7 +116,9 @@ class Loop:
             log.info(phase.notice)
         count = self._replicas.count * hparams.optimizer_multistep_accumulate_steps
         batches, positions = zip(*itertools.islice(stream, count), strict=True)
-        rate = learning_rate(hparams, update, point.fraction_done)
+        before, share = phase.schedule_start
+        done = max(0.0, point.fraction_done - share) / (1 - share)
+        rate = learning_rate(hparams, update - before, done)
         with tf.profiler.experimental.Trace("train", step_num=update, _r=1):
             queued = self.updater.queue(batches, (progress.seed, update), phase, rate)
         self._settle()

@@ -11,7 +11,7 @@ import json
 import logging
 import operator
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -57,6 +57,9 @@ class TracedInference:
     def log_prob(self, part: Searchable, source: np.ndarray, target: np.ndarray) -> np.ndarray:
         found = self._call(part, lambda: functools.partial(token_log_probs, part), source, target)
         return found.numpy().sum(axis=1)
+
+    def call(self, method: Callable[..., tf.Tensor], *ids: np.ndarray) -> np.ndarray:
+        return self._call(method, lambda: method, *ids).numpy()
 
     def _call(self, key: Any, make: Any, *ids: np.ndarray) -> Any:
         with self._tracing:

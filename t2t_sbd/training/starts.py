@@ -12,6 +12,8 @@ from typing import Any, Self
 
 from t2t_sbd import registry
 from t2t_sbd.budget import Budget
+from t2t_sbd.data.batching import training_pairs
+from t2t_sbd.data.bpe import BpeVocabulary
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.options import DecodeOptions
@@ -80,11 +82,24 @@ class Fresh:
         task = TASKS[self._options.task or TRANSLATION.name]
         if not task.says_it_all:
             base = base.replace(max_length=max(base.max_length, task.max_length), copy_examples=0.0)
-        self.hparams = base.with_changes(self._recipe.changes)
+        changed = base.with_changes(self._recipe.changes)
+        found = self._found_settings(changed)
+        self.hparams = changed.replace(**found)
         name = self._recipe.set_name or record.hparams_set
         # They cover the settings of a model that --model put in, so that no later default does.
-        values = base.replace(model=self.hparams.model).values() | base.values()
+        values = base.replace(model=self.hparams.model).values() | base.values() | found
         self.record = dataclasses.replace(record, hparams_set=name, set_values=values)
+
+    def _found_settings(self, hparams: HParams) -> dict[str, Any]:
+        return registry.models[hparams.model].found_settings(hparams)
+
+    def own_vocabulary(self, data: PreparedData) -> Vocabulary:
+        """Return the data's vocabulary, unless it is new and the model makes another of it."""
+        usual = data.vocabulary
+        if isinstance(self.vocabulary, Vocabulary) or not isinstance(usual, BpeVocabulary):
+            return usual
+        texts = (t for pair in training_pairs(data) for t in usual.decode([x[:-1] for x in pair]))
+        return registry.models[self.hparams.model].own_vocabulary(self.hparams, texts, usual)
 
     def accept(self, data: PreparedData) -> PreparedData:
         """Return the data with as much of its dev set as the run uses, or refuse it."""
@@ -94,8 +109,12 @@ class Fresh:
         totals = itertools.accumulate(data.vocabulary.pair_lengths(data.dev))
         return dataclasses.replace(data, dev=data.dev[: max(1, sum(n <= room for n in totals))])
 
-    def restore(self, model: TranslationModel, optimizer: Optimizer) -> Progress:
+    def restore(
+        self, model: TranslationModel, optimizer: Optimizer, vocabulary: Vocabulary
+    ) -> Progress:
         """Put the starting state into the model and the optimizer, and say where the run stands."""
+        model.initialize(vocabulary)
+        optimizer.start_averages()
         return Progress(self.seed)
 
 
@@ -166,8 +185,12 @@ class WarmStarted(Fresh):
         """Return the parent's search settings."""
         return self.record.decode_defaults
 
-    def restore(self, model: TranslationModel, optimizer: Optimizer) -> Progress:
+    def restore(
+        self, model: TranslationModel, optimizer: Optimizer, vocabulary: Vocabulary
+    ) -> Progress:
         """Copy the weights that both models have."""
+        if self._parent.hparams.model != self.hparams.model:
+            model.initialize(vocabulary)
         checkpoint, arrays = self._parent.choose()
         weights = model.named_weights()
         for name in weights.keys() & arrays.keys():
@@ -259,7 +282,9 @@ class Resumed(Fresh):
             )
         return data
 
-    def restore(self, model: TranslationModel, optimizer: Optimizer) -> Progress:
+    def restore(
+        self, model: TranslationModel, optimizer: Optimizer, vocabulary: Vocabulary
+    ) -> Progress:
         """Load the newest checkpoint that is whole."""
         for folder in reversed(self._run.checkpoints.folders()):
             try:
