@@ -47,6 +47,7 @@ def test_one_command_trains_on_the_tagged_mixture_and_survives_a_kill(command, f
     reverse = Translator.load(stages / "reverse", beam_size=1, process_text=False)
     made = [(text + TAG, line) for text, line in zip(reverse.translate(LINES), LINES, strict=True)]
     assert read_split(stages, "made") == made
+    assert run.vocabulary.digest != reverse.vocabulary.digest
     (folder,) = stages.glob("text-*")
     learnt = [
         tuple(run.vocabulary.decode([ids[:-1] for ids in pair]))

@@ -52,6 +52,7 @@ class _State:
     lines: int = 0
     """How many of their lines have been read."""
     pairs: int = 0
+    real_pairs: int = 0
     sizes: Sequence[int] = (0, 0)
     """The bytes of the two made files that hold those pairs. A killed run may have left more."""
     seconds: float = 0.0
@@ -71,7 +72,11 @@ class BackTranslation:
         state = self._state
         is_spent = state and state.done and not any(file.exists() for file in files)
         own = state.digests[1:] if state and is_spent else map(file_digest, files)
-        self._digests = [f"{data.digest} {data.swapped} {data.vocabulary.digest}", *own]
+        # A run that has begun has checked its corpus, which it reads with another vocabulary.
+        corpus = (
+            state.digests[0] if state and job.run.has_begun else f"{data.digest} {data.swapped}"
+        )
+        self._digests = [corpus, *own]
         if state and state.digests != self._digests:
             raise UserError(
                 f"{job.run.path} has back-translations of other monolingual text, or for another "
@@ -140,18 +145,27 @@ class BackTranslation:
             )
         log.info("Made %d pairs from %d monolingual lines.", state.pairs, state.lines)
         self._write_real()
-        self._save(dataclasses.replace(state, done=True))
+        self._save(dataclasses.replace(state, done=True, real_pairs=sum(self._data.length_counts)))
 
     def mixture(self) -> PreparedData:
-        """Return the real pairs and the made ones together, prepared now if they have not been."""
-        state, real = self._state, sum(self._data.length_counts)
+        """Return the real pairs and the made ones together, prepared now if they have not been.
+
+        A new vocabulary is learnt from both, since the corpus's own is too small for so much text.
+        """
+        state = self._state
         assert state and state.done
+        real = state.real_pairs
         repeats = state.pairs / real * _LEAST_REAL_SHARE / (1 - _LEAST_REAL_SHARE)
         ours, made, dev = (tuple(map(str, self._files(name))) for name in ("real", "made", "dev"))
         weights = (real * min(max(1.0, repeats), _MOST_REPEATS), state.pairs)
         origin = Origin(train=ours, dev=dev, more_train=(made,), weights=weights)
-        wanted = (origin, self._data.vocabulary, self._job.hparams.max_length)
-        return dataclasses.replace(DataStore(self._folder).get(*wanted), problem=self._data.problem)
+        data, wanted = self._data, self._job.start.vocabulary
+        if (
+            wanted is None
+        ):  # tensor2tensor's shards have no problem, and cannot change their pieces.
+            wanted = data.problem.approx_vocab_size if data.problem else data.vocabulary
+        mixture = self._job.prepare(DataStore(self._folder), origin, wanted)
+        return dataclasses.replace(mixture, problem=data.problem)
 
     @property
     def _state(self) -> _State | None:

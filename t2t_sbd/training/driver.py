@@ -47,9 +47,10 @@ def _run(job: Job, replicas: Replicas) -> None:
         if replicas.is_chief:
             stack.enter_context(job.claimed())
         data = replicas.chief_first(job.prepare_data)
-        learnt, spent = (
-            _back_translate(job, data, replicas) if job.options.monolingual else (data, 0)
-        )
+        learnt, spent = data, 0.0
+        if job.options.monolingual:
+            learnt, spent = _back_translate(job, data, replicas)
+            data = replicas.chief_first(lambda: job.prepare_data(learnt.vocabulary))
         budget = _budget(job, learnt, replicas, spent)
         job = job.fitted(budget, data)
         loop = _assemble(job, learnt, replicas, spent)

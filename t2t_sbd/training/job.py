@@ -11,10 +11,13 @@ from pathlib import Path
 from t2t_sbd import registry
 from t2t_sbd.budget import Budget
 from t2t_sbd.data.batch import PARENTS
+from t2t_sbd.data.batching import training_pairs
+from t2t_sbd.data.bpe import BpeVocabulary
 from t2t_sbd.data.options import DEFAULT_DATA_DIR
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.data.store import BUILT_IN_PROBLEM, DataStore, Origin, choose_origin
 from t2t_sbd.data.subwords import SubwordVocabulary
+from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.errors import UserError
 from t2t_sbd.evaluation.metrics import default_tokenizer
 from t2t_sbd.hyperparameters import HParams
@@ -80,16 +83,26 @@ class Job:
                 raise UserError(f"Another trainer has just used {self.run.path}. Try again.")
             yield
 
-    def prepare_data(self) -> PreparedData:
+    def prepare_data(self, vocabulary: Vocabulary | None = None) -> PreparedData:
         """Return the corpus, prepared now if it has not been before."""
         if self.origin.parses and isinstance(self.start.vocabulary, SubwordVocabulary):
             raise UserError("Parses can only be aligned to a SentencePiece vocabulary's pieces.")
-        used_before = self.start.record.data.get("folder", "")
-        wanted = (self.origin, self.start.vocabulary, self.hparams.max_length, used_before)
-        data = self.store.get(*wanted, grow=isinstance(self.start, WarmStarted))
-        if (own := self.start.own_vocabulary(data)) is not data.vocabulary:
-            data = self.store.get(self.origin, own, self.hparams.max_length)
+        data = self.prepare(self.store, self.origin, vocabulary or self.start.vocabulary)
         return self.start.accept(data.reversed() if self.backwards else data)
+
+    def prepare(
+        self, store: DataStore, origin: Origin, vocabulary: Vocabulary | int | None
+    ) -> PreparedData:
+        """Return any text as this job's model needs it, with a given vocabulary or a new one."""
+        used_before, longest = self.start.record.data.get("folder", ""), self.hparams.max_length
+        grow = isinstance(self.start, WarmStarted) and vocabulary is self.start.vocabulary
+        data = store.get(origin, vocabulary, longest, used_before, grow)
+        usual = data.vocabulary
+        if isinstance(vocabulary, Vocabulary) or not isinstance(usual, BpeVocabulary):
+            return data
+        texts = (t for pair in training_pairs(data) for t in usual.decode([x[:-1] for x in pair]))
+        own = registry.models[self.hparams.model].own_vocabulary(self.hparams, texts, usual)
+        return data if own is usual else store.get(origin, own, longest)
 
     def fitted(self, budget: Budget, data: PreparedData) -> "Job":
         """Return the job with the values that could only be chosen once the data was known."""

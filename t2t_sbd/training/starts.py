@@ -12,8 +12,6 @@ from typing import Any, Self
 
 from t2t_sbd import registry
 from t2t_sbd.budget import Budget
-from t2t_sbd.data.batching import training_pairs
-from t2t_sbd.data.bpe import BpeVocabulary
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.options import DecodeOptions
@@ -83,23 +81,12 @@ class Fresh:
         if not task.says_it_all:
             base = base.replace(max_length=max(base.max_length, task.max_length), copy_examples=0.0)
         changed = base.with_changes(self._recipe.changes)
-        found = self._found_settings(changed)
+        found = registry.models[changed.model].found_settings(changed)
         self.hparams = changed.replace(**found)
         name = self._recipe.set_name or record.hparams_set
         # They cover the settings of a model that --model put in, so that no later default does.
         values = base.replace(model=self.hparams.model).values() | base.values() | found
         self.record = dataclasses.replace(record, hparams_set=name, set_values=values)
-
-    def _found_settings(self, hparams: HParams) -> dict[str, Any]:
-        return registry.models[hparams.model].found_settings(hparams)
-
-    def own_vocabulary(self, data: PreparedData) -> Vocabulary:
-        """Return the data's vocabulary, unless it is new and the model makes another of it."""
-        usual = data.vocabulary
-        if isinstance(self.vocabulary, Vocabulary) or not isinstance(usual, BpeVocabulary):
-            return usual
-        texts = (t for pair in training_pairs(data) for t in usual.decode([x[:-1] for x in pair]))
-        return registry.models[self.hparams.model].own_vocabulary(self.hparams, texts, usual)
 
     def accept(self, data: PreparedData) -> PreparedData:
         """Return the data with as much of its dev set as the run uses, or refuse it."""
@@ -252,7 +239,8 @@ class Resumed(Fresh):
                 f"{run.path} has --bleu_tokenize={tokenize}, so no other score compares. "
                 f"{self._start_anew}"
             )
-        self.vocabulary = self._options.vocab_size or run.vocabulary
+        # Under --monolingual, the corpus alone would not give the run's vocabulary again.
+        self.vocabulary = (not record.monolingual and self._options.vocab_size) or run.vocabulary
         self.changes = stored.differences(self.hparams, architecture=False)
 
     def search_settings(self, data: PreparedData) -> dict[str, Any]:
