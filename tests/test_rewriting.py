@@ -1,10 +1,16 @@
 """Runs whose later stages train on the model's own translations."""
 
+import math
+import shutil
+
 import numpy as np
 import pytest
 from tiny import GENERATED, TINY_RUN, events, write_corpus
 
 import t2t_sbd
+from t2t_sbd.data.batching import training_batches
+from t2t_sbd.data.prepared import PreparedData
+from t2t_sbd.models.phases import Phase
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.training.rewriting import Rewriting
 from t2t_sbd.training.update import Updater
@@ -51,3 +57,26 @@ def test_sb_resumes_exactly_from_within_the_rewriting_and_after_it(command, monk
     np.testing.assert_equal(*last)
     with pytest.raises(t2t_sbd.UserError, match="no prefix"):
         t2t_sbd.Run("whole").translator().translate(sources[:1], ["Der"])
+
+
+def test_rewriting_that_runs_out_of_time_keeps_the_other_pairs_as_they_are(sbd_run, data_dir):
+    class Doubling:
+        hparams = None
+
+        def batch_features(self, hparams):
+            return ("mark",)
+
+        def rewrite(self, batch, phase, inference):
+            return [batch, batch._replace(features={"mark": batch.target})]
+
+    shutil.copytree(sbd_run, "run")
+    data = PreparedData.open(next(data_dir.glob("translate_*")))
+    rewriting, pairs = Rewriting(RunFolder("run"), data, Doubling()), sum(data.length_counts)
+    marked = []
+    for seconds in (math.inf, 0):
+        rewriting.write(Phase({}, rewritten="twice"), seconds)
+        batches = list(training_batches(rewriting.open("twice"), ["mark"]))
+        is_marked = np.concatenate([(b.features["mark"] == b.target).all(axis=1) for b in batches])
+        assert (~is_marked).sum() == pairs
+        marked.append(is_marked.sum())
+    assert marked[0] == pairs > 2 * marked[1] > 0

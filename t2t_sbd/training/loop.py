@@ -101,7 +101,7 @@ class Loop:
             if self.recorder:
                 with self.updater.optimizer.averaged(), interruption.abandoning():
                     if not interruption.signals:
-                        self.rewriting.write(phase)
+                        self.rewriting.write(phase, self.plan.seconds - progress.seconds)
             self._stop_if_asked(interruption)
         if is_new:
             progress.rewritten, progress.block, progress.batch = name, progress.block + 1, 0

@@ -11,6 +11,7 @@ import json
 import logging
 import operator
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -34,6 +35,7 @@ from t2t_sbd.tokens import EOS
 
 log = logging.getLogger(__name__)
 
+_SHARE_OF_TIME = 0.3  # of what a run with a time limit has left
 _COUNTS = "length_counts.json"
 _IDS = tf.TensorSpec([None, None], tf.int32)
 
@@ -89,28 +91,34 @@ class Rewriting:
         changes: Any = {"shards": shards, "length_counts": counts, "swapped": False}
         return dataclasses.replace(self._data, folder=folder, **changes)
 
-    def write(self, phase: Phase) -> None:
+    def write(self, phase: Phase, seconds_left: float) -> None:
         """Make a phase's corpus with the model's present weights, in place of any other."""
+        deadline = time.monotonic() + _SHARE_OF_TIME * seconds_left
         log.info("Rewriting the training pairs with the model (%s).", phase.rewritten)
         for old in list(self._folder.glob("[!.]*")):
             atomic.remove_folder(old)
         lengths: collections.Counter[int] = collections.Counter()
         with atomic.publishing(self._folder / phase.rewritten) as new:
             new.mkdir()
-            examples = (e for batch in self._batches(phase) for e in _examples(batch, lengths))
+            examples = (
+                e for batch in self._batches(phase, deadline) for e in _examples(batch, lengths)
+            )
             write_shards(new, examples, 2 * sum(self._data.length_counts), seed=1)
             atomic.write_json(new / _COUNTS, [lengths[n] for n in range(max(lengths) + 1)])
         log.info("That gave %d pairs.", lengths.total())
 
-    def _batches(self, phase: Phase) -> Iterator[Batch]:
-        inference = TracedInference(self._run)
+    def _batches(self, phase: Phase, deadline: float) -> Iterator[Batch]:
+        inference, done = TracedInference(self._run), 0
         batches = training_batches(self._data, self._model.batch_features(self._model.hparams))
         with ThreadPoolExecutor(LANES) as lanes:
-            while some := list(itertools.islice(batches, 4 * LANES)):
-                for made in lanes.map(
-                    lambda b: list(self._model.rewrite(b, phase, inference)), some
-                ):
+            while some := list(itertools.islice(batches, LANES)):
+                for made in lanes.map(lambda b: [*self._model.rewrite(b, phase, inference)], some):
                     yield from made
+                done += sum(len(batch.source) for batch in some)
+                if time.monotonic() > deadline:
+                    log.info("The time for that is over. Pairs after %d stay as they are.", done)
+                    break
+        yield from batches
 
 
 def _examples(batch: Batch, lengths: collections.Counter[int]) -> Iterator[dict[str, list[int]]]:
