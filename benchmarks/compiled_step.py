@@ -3,7 +3,7 @@
     python -m benchmarks.compiled_step --hparams=transformer_big_sbd --output_dir=DIR
     python DIR/run.py
 
-The update is the forward pass, the backward pass and the optimizer's step, in the dearest phase,
+The update is the forward pass, the backward pass and the optimizer's step, in the run's last phase,
 on one batch without padding. Writing it needs no GPU.
 """
 
@@ -30,7 +30,7 @@ from t2t_sbd.tokens import EOS
 from t2t_sbd.training.gradients import Trace, phase_values
 from t2t_sbd.training.options import RecipeOptions
 from t2t_sbd.training.recipe import Recipe
-from t2t_sbd.training.rehearsal import dearest_phase
+from t2t_sbd.training.rehearsal import phases_ahead
 from t2t_sbd.training.replicas import Replicas
 from t2t_sbd.training.update import Updater
 
@@ -51,7 +51,7 @@ def write(hparams: HParams, vocab_size: int, length: int, folder: Path) -> None:
     with replicas.strategy.scope():
         model = build_model(hparams.replace(xla=True), vocab_size)
     updater = Updater(model, replicas)
-    phase = dearest_phase(model, Point(1, max_updates=hparams.max_updates))
+    phase = phases_ahead(model, Point(1, max_updates=hparams.max_updates))[-1]
     trace = Trace.of(phase)
     shape = (2, max(1, hparams.batch_size // length), length)
     ids = np.random.default_rng(0).integers(EOS + 1, vocab_size, shape, "int32")

@@ -128,8 +128,8 @@ def transformer_base_past_future() -> HParams:
 
 @register_hparams
 def transformer_cpu_cmlm() -> HParams:
-    """`transformer_cpu` taught by a fine-tuned BERT, whose rate peaks at about 5e-5."""
-    return _cpu(model="transformer_cmlm", cmlm_rate_factor=0.003, checkpoint_steps=1000)
+    """`transformer_cpu` taught by a fine-tuned BERT."""
+    return _cpu(model="transformer_cmlm", checkpoint_steps=1000)
 
 
 @register_hparams

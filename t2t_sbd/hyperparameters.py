@@ -167,6 +167,12 @@ class HParams(Settings):
         return 4 * width**2 * (layers + self.decoder_layers) + 2 * width * self.filter_size * layers
 
     @property
+    def activations(self) -> int:
+        """About how many values a token leaves for the backward pass, with two decoders."""
+        block = 24 * self.hidden_size + 3 * self.filter_size
+        return block * (self.encoder_layers + 2 * self.decoder_layers)
+
+    @property
     def schedule_factors(self) -> list[str]:
         return [factor.strip() for factor in self.learning_rate_schedule.split("*")]
 

@@ -9,7 +9,7 @@ from t2t_sbd.data.batching import training_pairs
 from t2t_sbd.data.prepared import PreparedData, read_split
 from t2t_sbd.decoding.translator import Translator
 from t2t_sbd.runs.folder import RunFolder
-from t2t_sbd.training import back_translation
+from t2t_sbd.training import back_translation, driver
 from t2t_sbd.training.back_translation import TAG, BackTranslation
 
 PAIRS, DEV = list(GENERATED.train_pairs(None)), list(GENERATED.dev_pairs(None))[:20]
@@ -73,3 +73,21 @@ def test_what_cannot_be_back_translated_is_refused_before_any_training(command, 
     flags["monolingual"].write_bytes(b"Gut.\n" * 9 + b"Gr\xfc\xdfe.\n")
     command("trainer", **flags).refused("more.de, line 10")
     assert not list(tmp_path.rglob("checkpoints"))
+
+
+def test_a_warm_start_replays_its_parent_backwards_and_resumes_with_no_raw_text(
+    command, flags, sbd_run, monkeypatch
+):
+    files = {k: flags.pop(k) for k in ("source", "target", "dev_source", "dev_target")}
+    given = {"warm_start_from": sbd_run, "monolingual": write_text("few.de", LINES[:20])}
+    replayed, replay = [], driver.replayed_pairs
+    monkeypatch.setattr(
+        driver, "replayed_pairs", lambda *a: replayed.append(replay(*a)) or replayed[-1]
+    )
+    said = command("trainer", **files, **given, output_dir="run", train_steps=3, check=True).err
+    assert "the reverse model will help little" in said
+    assert RunFolder("run/back-translation/reverse").hparams.model == "transformer"
+    assert sorted(pair[::-1] for pair in replayed[0]) == sorted(replayed[1]) != []
+    for file in files.values():
+        file.unlink()
+    assert "after update 3" in command("trainer", output_dir="run", train_steps=4, check=True).err

@@ -162,7 +162,7 @@ def test_one_command_tunes_the_teacher_and_then_trains_a_student_that_needs_no_b
     command, bert, tmp_path
 ):
     flags = write_corpus(PAIRS) | write_corpus(DEV, "dev") | {"output_dir": "run"}
-    own = "cmlm_bert=bert,cmlm_rate_factor=1,cmlm_weight=0.1,cmlm_fine_tuning=0.4"
+    own = "cmlm_bert=bert,cmlm_rate=0.02,cmlm_weight=0.1,cmlm_fine_tuning=0.4"
     flags["hparams"] = f"transformer_cpu_cmlm,{TINY_RUN},learning_rate_warmup_steps=20,{own}"
     command("trainer", **flags, train_steps=300, log_step_count_steps=1, check=True)
     curves = {tag: dict(points) for tag, points in events("run").items()}

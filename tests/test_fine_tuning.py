@@ -7,8 +7,8 @@ from tiny import GENERATED, events, write_corpus
 import t2t_sbd
 from t2t_sbd.data.bpe import grow_bpe
 from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.schedules import learning_rate
 from t2t_sbd.training.fine_tuning import writes_another_language
-from t2t_sbd.training.schedules import learning_rate
 
 PAIRS = list(GENERATED.train_pairs(None))[:400]
 CYRILLIC = str.maketrans("abcdefghijklmnopqrstuvwxyz", "абцдефгхийклмнопщрстувшжыз")

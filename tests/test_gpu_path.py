@@ -24,7 +24,7 @@ from t2t_sbd.models.phases import Point
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.training import driver, gradients, packing, replicas
 from t2t_sbd.training.gradients import Trace
-from t2t_sbd.training.rehearsal import dearest_phase
+from t2t_sbd.training.rehearsal import phases_ahead
 from t2t_sbd.training.update import Updater
 
 
@@ -145,10 +145,10 @@ def test_a_failure_of_xla_is_told_and_survived_unless_xla_was_asked_for(monkeypa
 
 
 @pytest.mark.parametrize("limit", [{"max_updates": 300_000}, {"max_seconds": 3 * 86_400}])
-def test_the_dearest_phase_is_that_with_both_decoders(limit):
+def test_the_phases_to_try_include_that_with_both_decoders(limit):
     model, now = tiny_model("transformer_sbd"), Point(1, updates_per_epoch=2000, **limit)
-    assert list(model.phase(now).weights) == ["backward"]
-    assert len(dearest_phase(model, now).weights) == 4
+    sizes = [len(phase.weights) for phase in phases_ahead(model, now)]
+    assert sizes[0] == 1 and set(sizes[3:]) == {4}
 
 
 def test_a_run_finds_its_micro_batch_first_and_reads_each_loss_late(command, data_dir, monkeypatch):

@@ -18,10 +18,10 @@ from t2t_sbd.models.base import build_model
 from t2t_sbd.models.phases import Phase
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.loading import get_weights, load_model, set_weights
+from t2t_sbd.schedules import learning_rate
 from t2t_sbd.t2t.checkpoint import OriginalCheckpoint, convert_weights
 from t2t_sbd.t2t.hparams_json import convert_hparams
 from t2t_sbd.training.replicas import Replicas
-from t2t_sbd.training.schedules import learning_rate
 from t2t_sbd.training.update import Updater
 
 RECORDED = ["checkpoint", "checkpoint_postnorm"]

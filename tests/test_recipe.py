@@ -17,10 +17,10 @@ from t2t_sbd.layers.context import INFERENCE
 from t2t_sbd.layers.rotary import Rotation
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.format import Progress
+from t2t_sbd.schedules import learning_rate
 from t2t_sbd.training import search_fitting
 from t2t_sbd.training.options import TrainOptions
 from t2t_sbd.training.plan import Plan
-from t2t_sbd.training.schedules import learning_rate
 
 PAIRS = GENERATED.train_pairs(None)[:400]
 AUTO = registry.hparams_sets["transformer_auto"]

@@ -55,6 +55,8 @@ def test_sb_resumes_exactly_from_within_the_rewriting_and_after_it(command, monk
     assert "Rewriting" not in command("trainer", output_dir="broken", check=True).err
     last = (RunFolder(name).checkpoints.numbered()[-1].weights() for name in ("whole", "broken"))
     np.testing.assert_equal(*last)
+    lists = t2t_sbd.Run("whole").translator(return_beams=True).search(sources, words=False)
+    assert all(len({beam.text for beam in beams}) == len(beams) > 1 for beams in lists)
     with pytest.raises(t2t_sbd.UserError, match="no prefix"):
         t2t_sbd.Run("whole").translator().translate(sources[:1], ["Der"])
 
@@ -74,7 +76,7 @@ def test_rewriting_that_runs_out_of_time_keeps_the_other_pairs_as_they_are(sbd_r
     rewriting, pairs = Rewriting(RunFolder("run"), data, Doubling()), sum(data.length_counts)
     marked = []
     for seconds in (math.inf, 0):
-        rewriting.write(Phase({}, rewritten="twice"), seconds)
+        rewriting.write(Phase({}, rewritten="twice"), 0, seconds)
         batches = list(training_batches(rewriting.open("twice"), ["mark"]))
         is_marked = np.concatenate([(b.features["mark"] == b.target).all(axis=1) for b in batches])
         assert (~is_marked).sum() == pairs

@@ -1,5 +1,7 @@
 """Target-bidirectional agreement: its turns, its pairs, and its gradient against plain autodiff."""
 
+import math
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -8,6 +10,8 @@ from tiny import VOCAB, as_tensors, batch_for, log_softmax, phase_at, smoothed_l
 from t2t_sbd.data.batch import Batch, pad
 from t2t_sbd.layers.context import INFERENCE
 from t2t_sbd.models.phases import Point
+from t2t_sbd.runs.format import Progress
+from t2t_sbd.training.plan import Plan
 
 
 def test_the_turns_end_with_the_forward_model_and_none_is_skipped_or_repeated():
@@ -69,3 +73,10 @@ def test_rewriting_keeps_the_translations_near_the_reference_with_the_frozen_mod
         (b.target[:, 4].tolist(), b.features["kind"][0, 0], b.features["cost"][0, 0]) for b in made
     ]
     assert found == [([11], 1, 1500), ([10], 2, 1500)]
+
+
+def test_early_stopping_waits_for_the_last_turn():
+    model, plan = tiny_model("transformer_rt"), Plan(1000, math.inf, 100, True, 10, 1.0)
+    assert [phase_at(model, stage=n).preliminary for n in range(3)] == [True, True, False]
+    progress = Progress(1, 850, best_update=300, preliminary_updates=800)
+    assert not plan.end(progress, 850) and "has not risen" in plan.end(progress, 900).reason

@@ -27,7 +27,9 @@ from t2t_sbd.tokens import EOS
 
 def joint_logits(model, *ids):
     """Of a source and two streams: [batch, stream, length, vocab]."""
-    states = model.read_both(*map(tf.constant, ids), INFERENCE).states.numpy()
+    states = model.read_both(
+        *map(tf.constant, ids), INFERENCE, tf.constant([[True]])
+    ).states.numpy()
     return (
         states.reshape(len(ids[0]), 2, ids[1].shape[1], -1)
         @ model.embedding.output_matrix.numpy().T
@@ -74,6 +76,8 @@ def test_the_reference_is_one_stream_and_the_draft_the_other_or_each_is_alone():
     for stage, expected in enumerate([alone, joint.sum(axis=(0, 2))]):
         terms = model.objective(as_tensors(batch), phase_at(model, stage=stage), INFERENCE).terms
         np.testing.assert_allclose([terms["forward"], terms["backward"]], expected, 1e-5)
+    terms = model.objective(model.batch(*batch[:2]), phase_at(model), INFERENCE).terms  # no drafts
+    np.testing.assert_allclose([terms["forward"], terms["backward"]], alone, 1e-5)
 
 
 def test_drafts_are_stored_in_their_order_of_writing_and_within_the_references_length():

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,10 @@ from tensorflow_serving.apis import prediction_log_pb2
 from tiny import GENERATED, ROOT, UNTIED, isolated, write_text
 
 from t2t_sbd import Translator
+from t2t_sbd.cli import query_server
+from t2t_sbd.cli.line_reader import Line
 from t2t_sbd.data.lines import read_lines
-from t2t_sbd.export.client import connect
+from t2t_sbd.export.client import Reply, connect
 
 TEXTS = [
     *[source for source, _ in GENERATED.test_pairs(None)][:35],
@@ -235,3 +238,22 @@ def test_the_originals_signature_answers_its_recorded_request(command, reference
     assert reply["outputs"].numpy().tolist() == [[7, 15, 1015, 4, 8, 179, 831, 13, 8, 2154, 2, 1]]
     assert reply["scores"].numpy() == pytest.approx([-1.823765], abs=1e-5)
     assert reply["batch_prediction_key"].numpy().tolist() == [[0]]
+
+
+def test_the_client_sizes_its_requests_by_the_servers_pace(command, monkeypatch):
+    clock, sizes = [0.0], []
+
+    class Slow:
+        def translate(self, texts):
+            sizes.append(len(texts))
+            clock[0] += sum(map(len, texts)) / 100
+            return [Reply(text.upper(), 0.0, False) for text in texts]
+
+    chunks = [["x" * 100] * 35, [""], ["short"] * 40]
+    lines = [[Line(number, text) for number, text in enumerate(chunk)] for chunk in chunks]
+    monkeypatch.setattr(query_server, "connect", lambda *_: Slow())
+    monkeypatch.setattr(query_server, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(query_server.streams, "reading", lambda _: iter(lines))
+    said = command("query_server", server="http://unused", servable_name="ende", check=True).out
+    assert said.splitlines() == [text.upper() for chunk in chunks for text in chunk]
+    assert sizes == [20, 5, 5, 5, 1, 32, 8]

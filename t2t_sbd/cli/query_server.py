@@ -56,7 +56,7 @@ def _run(flags: Flags) -> int:
             replies = client.translate(texts)
             seconds = min(_SECONDS_A_REQUEST, flags.timeout_secs / 4)
             pace = sum(map(len, texts)) / max(1e-3, time.monotonic() - started)
-            room = min(2 * room, pace * seconds)
+            room = min(2 * room, pace * seconds) or room  # Blank lines tell nothing of the pace.
             for line, reply in zip(lines, replies, strict=True):
                 status |= streams.report_limits(line, reply.truncated)
                 sys.stdout.buffer.write(f"{reply.translation}\n".encode())

@@ -17,10 +17,13 @@ import tensorflow as tf
 
 from t2t_sbd.data.batch import Batch
 from t2t_sbd.data.prepared import PreparedData, damaged
+from t2t_sbd.data.problem import Pair
+from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.errors import UserError
 from t2t_sbd.tokens import EOS
 
 _BLOCK_PAIRS = 100_000
+_LONG = 128
 _MOST_TOKENS = 2**30  # Rows are counted in int32.
 
 
@@ -52,7 +55,8 @@ class Buckets:
     multiple: int = 1
     """Lengths, and rows where there are as many, are multiples of this."""
     few: bool = False
-    """Both sides take their bucket's shape, of which there are three an octave, for XLA."""
+    """Both sides take their bucket's shape, of which there are three an octave, for XLA.
+    Summaries of long sources take a quarter of it."""
 
     def widths(self) -> np.ndarray:
         """Return the padded length for each length from 0 to `max_length`."""
@@ -190,8 +194,11 @@ class BatchStream:
         lengths = tf.stack([tf.reduce_max(side.row_lengths()) for side in fields[:2]])
         height = tf.size(rows, tf.int64)
         if self._buckets.few:
-            lengths = tf.fill([2], tf.reduce_max(lengths))
-            height = tf.gather(self._buckets.rows(), lengths[0])
+            longest = tf.reduce_max(lengths)
+            width = tf.gather(self._buckets.widths(), longest)
+            brief = (width >= _LONG) & (4 * lengths[1] <= width)
+            lengths = tf.stack([longest, tf.where(brief, width // 4, longest)])
+            height = tf.gather(self._buckets.rows(), longest)
         source, target = tf.unstack(tf.gather(self._buckets.widths(), lengths))
         return Batch(
             fields.source.to_tensor(shape=[height, source]),
@@ -221,6 +228,12 @@ def training_pairs(data: PreparedData) -> Iterator[IdPair]:
 def sample_pairs(data: PreparedData, most: int) -> list[IdPair]:
     """Return up to `most` of the training pairs."""
     return list(itertools.islice(training_pairs(data), most))
+
+
+def encoded(pairs: Sequence[Pair], vocabulary: Vocabulary) -> list[IdPair]:
+    """Return pairs of texts as ids."""
+    source, target = (vocabulary.encode([pair[side] for pair in pairs]) for side in (0, 1))
+    return [([*ours, EOS], [*theirs, EOS]) for ours, theirs in zip(source, target, strict=True)]
 
 
 def _ragged(sentences: Sequence[Sequence[int]]) -> tf.RaggedTensor:

@@ -5,15 +5,13 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from t2t_sbd.data.batching import Extra, IdPair, sample_pairs
+from t2t_sbd.data.batching import Extra, encoded, sample_pairs
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.data.problem import Pair
-from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.data.word_links import Link, word_links
 from t2t_sbd.text.parts import Parts
 from t2t_sbd.text.patterns import PLACEHOLDERS
 from t2t_sbd.text.spans import CODES
-from t2t_sbd.tokens import EOS
 
 _SAMPLED_PAIRS = 20_000
 _FORMS = {"\0": 10, "\0{}\0": 4, "{} \0": 1, "#": 5}
@@ -38,14 +36,9 @@ def copy_examples(data: PreparedData, share: float, seed: int) -> list[Extra]:
     ]
     coded = list(filter(None, map(_with_placeholders, _cut(sources), _cut(targets))))
     return [
-        Extra(_encoded(changed, vocabulary), share),
-        Extra(_encoded(coded, vocabulary), len(coded) / len(pairs)),
+        Extra(encoded(changed, vocabulary), share),
+        Extra(encoded(coded, vocabulary), len(coded) / len(pairs)),
     ]
-
-
-def _encoded(pairs: Sequence[Pair], vocabulary: Vocabulary) -> list[IdPair]:
-    source, target = (vocabulary.encode([pair[side] for pair in pairs]) for side in (0, 1))
-    return [([*ours, EOS], [*theirs, EOS]) for ours, theirs in zip(source, target, strict=True)]
 
 
 def _cut(texts: Sequence[str]) -> list[list[str]]:

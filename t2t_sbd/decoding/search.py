@@ -181,9 +181,8 @@ class Search:
     def _advance(self, step: tf.Tensor, rows: Rows) -> tuple[tf.Tensor, Rows]:
         """Give every live hypothesis one more token."""
         with on_host():
-            itself = HIDDEN * (1 - np.eye(self._beam, dtype="float32"))
-            itself = tf.tile(itself[None], [tf.size(rows.index), 1, 1])
-            live = rows.live._replace(lineage=tf.concat([rows.live.lineage, itself], axis=2))
+            lineage = tf.concat([rows.live.lineage, self._new_keys(rows.live.log_probs)], axis=2)
+            live = rows.live._replace(lineage=lineage)
         logits, cache = self._model.step(live.last, step, live.lineage[:, None], rows.cache)
         candidates = self._propose(step, logits, live, rows.given)
         with on_host():
@@ -199,6 +198,11 @@ class Search:
             done = (step + 1 >= rows.limit) | self._hopeless(best_live, to_beat)
         cache = map_per_beam(lambda x: _take(x, parents), cache)
         return step + 1, rows._replace(done=done, live=live, finished=finished, cache=cache)
+
+    def _new_keys(self, log_probs: tf.Tensor) -> tf.Tensor:
+        """Return the bias [batch, beam, beam] that shows a hypothesis its own key of this step."""
+        itself = HIDDEN * (1 - np.eye(self._beam, dtype="float32"))
+        return tf.tile(itself[None], [tf.shape(log_probs)[0], 1, 1])
 
     def _propose(
         self, step: tf.Tensor, logits: tf.Tensor, live: _Live, given: dict[str, tf.Tensor]

@@ -30,16 +30,16 @@ class _BertBlock(Block):
 class Bert(Layer):
     """It reads [CLS], the source and the target, each of which ends in its separator.
 
-    `shape` has the sizes of a post-norm encoder with biases. After the vocabulary's own rows, the
-    embedding has those of [CLS] and [MASK].
+    `shape` has the sizes of a post-norm encoder with biases. The two `marks` are the
+    embeddings of [CLS] and [MASK], whose ids follow the vocabulary's.
     """
 
     def __init__(self, shape: HParams, vocab_size: int, positions: int) -> None:
         super().__init__()
         width, normal = shape.hidden_size, keras.initializers.RandomNormal
-        self.words, self.positions, self.segments = (
+        self.words, self.marks, self.positions, self.segments = (
             self.add_weight(shape=(rows, width), initializer=normal(stddev=0.02))
-            for rows in (vocab_size + 2, positions, 2)
+            for rows in (vocab_size, 2, positions, 2)
         )
         self.norm, self.encoder = LayerNorm(shape), Encoder(shape, _BertBlock)
         self.head, self.head_norm = Dense(width, width, bias=True), LayerNorm(shape)
@@ -55,9 +55,8 @@ class Bert(Layer):
         places = ops.cumsum(ops.cast(ids != PAD, "int32"), axis=1) - 1
         start = ops.shape(source)[1] + 1
         segments = ops.cast(ops.arange(ops.shape(ids)[1]) >= start, "int32")
-        words, positions, kinds = map(
-            ops.convert_to_tensor, (self.words, self.positions, self.segments)
-        )
+        words = ops.concatenate([self.words, self.marks])
+        positions, kinds = map(ops.convert_to_tensor, (self.positions, self.segments))
         x = kernels.rows(words, ids) + kernels.rows(kinds, segments)
         x += kernels.rows(positions, ops.minimum(places, positions.shape[0] - 1))
         width = words.shape[1]
@@ -76,7 +75,7 @@ class Bert(Layer):
     def logits(states: Tensor, output_weights: Sequence[Tensor], context: Context) -> Tensor:
         """Map states [tokens, hidden] to float32 [tokens, vocab]."""
         words, bias = output_weights
-        product = kernels.product(context.cast(states), context.cast(words[:-2]), flip_b=True)
+        product = kernels.product(context.cast(states), context.cast(words), flip_b=True)
         return ops.cast(product, "float32") + bias
 
     def load(self, arrays: Mapping[str, np.ndarray], rows: Sequence[int]) -> None:
@@ -91,7 +90,9 @@ class Bert(Layer):
             layer.scale.assign(arrays[f"{name}.LayerNorm.weight"])
             layer.bias.assign(arrays[f"{name}.LayerNorm.bias"])
 
-        self.words.assign(arrays["bert.embeddings.word_embeddings.weight"][rows])
+        words = arrays["bert.embeddings.word_embeddings.weight"][rows]
+        self.words.assign(words[:-2])
+        self.marks.assign(words[-2:])
         self.positions.assign(arrays["bert.embeddings.position_embeddings.weight"])
         self.segments.assign(arrays["bert.embeddings.token_type_embeddings.weight"][:2])
         norm(self.norm, "bert.embeddings")

@@ -32,12 +32,14 @@ from t2t_sbd.models.base import Inference
 from t2t_sbd.models.phases import Phase, Point
 from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.registry import register_model
+from t2t_sbd.schedules import peak_rate
 from t2t_sbd.settings import setting
 from t2t_sbd.tokens import EOS
 
 _MASKED = 0.15
 _PASSES = 7  # Pass i masks the slots that are i modulo 7, which is about as many as in training.
 _UNIT = 10_000  # A stored probability is a whole number of these parts.
+_TEACHER_ONLY = "only the teacher learns within cmlm_fine_tuning"
 _SIZES = {
     "cmlm_layers": "num_hidden_layers",
     "cmlm_hidden_size": "hidden_size",
@@ -48,7 +50,7 @@ _SIZES = {
 
 
 def _size(default: int, what: str) -> Any:
-    return setting(default, f"BERT's {what}, read from its files.", least=1, architecture=True)
+    return setting(default, f"BERT's {what}, read from its files.", least=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,17 +63,21 @@ class CmlmHParams(HParams):
     cmlm_fine_tuning: float = setting(
         0.5, "The share of the run in which the teacher learns.", least=0, below=1
     )
-    cmlm_rate_factor: float = setting(0.07, "The teacher's share of the learning rate.", least=0)
+    cmlm_rate: float = setting(5e-5, "The teacher's peak learning rate.", least=0)
     cmlm_weight: float = setting(0.5, "α: the teacher's share of the student's labels.", least=0)
     cmlm_temperature: float = setting(10.0, "It divides the teacher's logits.", least=0.1)
-    cmlm_top_k: int = setting(
-        8, "Pieces stored for each word.", least=1, below=65, architecture=True
-    )
+    cmlm_top_k: int = setting(8, "Pieces stored for each word.", least=1, below=65)
     cmlm_layers: int = _size(12, "depth")
     cmlm_hidden_size: int = _size(768, "width")
     cmlm_filter_size: int = _size(3072, "feed-forward width")
     cmlm_heads: int = _size(12, "attention heads")
     cmlm_positions: int = _size(512, "longest input")
+
+    @property
+    def activations(self) -> int:
+        """The larger of the student's and the teacher's, who reads both sides."""
+        block = 24 * self.cmlm_hidden_size + 3 * self.cmlm_filter_size
+        return max(super().activations, 2 * self.cmlm_layers * block)
 
 
 @register_model
@@ -129,8 +135,9 @@ class TransformerCmlm(Transformer):
             return Phase(
                 {"masked": 1.0},
                 frozen=(*self.translation_weights(),),
-                rate_factors={"teacher/": self.hparams.cmlm_rate_factor},
-                cannot_translate="only the teacher learns within cmlm_fine_tuning",
+                rate_factors={"teacher/": self.hparams.cmlm_rate / (peak_rate(self.hparams) or 1)},
+                cannot_translate="" if point.inherited else _TEACHER_ONLY,
+                preliminary=True,
                 notice="BERT is being fine-tuned. The model that translates comes after it.",
             )
         start = point.state.get("start", [point.update - 1, point.fraction_done])

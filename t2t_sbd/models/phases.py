@@ -64,6 +64,8 @@ class Phase:
     rewritten: str = ""
     """A folder's name, if the phase trains on what the model's `rewrite` makes of the corpus. That
     is done whenever the name changes."""
+    preliminary: bool = False
+    """Whether a later stage of the method is still to come, for which early stopping must wait."""
     cannot_translate: str = ""
     """Why a checkpoint of this update cannot translate, as a clause; empty if it can."""
     notice: str = ""

@@ -81,11 +81,12 @@ class TransformerRt(Transformer):
         first, turns = self.hparams.rt_pretraining, self.hparams.rt_turns
         turn = point.stage([first + (1 - first) * n / turns for n in range(turns)])
         if not turn:
-            return Phase({"forward": 1.0, "backward": 1.0})
+            return Phase({"forward": 1.0, "backward": 1.0}, preliminary=True)
         name = "backward" if (turns - turn) % 2 else "forward"
         return Phase(
             {name: 1.0},
             frozen=(*self.translation_weights(),) if name == "backward" else ("backward/",),
+            preliminary=turn < turns,
             rewritten=f"turn-{turn}",
             notice=f"Turn {turn} of {turns}: the {name} model learns to agree with the other.",
             state={"stage": turn},

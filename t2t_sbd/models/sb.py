@@ -90,7 +90,7 @@ class TransformerSb(Transformer):
 
     @classmethod
     def batch_features(cls, hparams: Any) -> tuple[str, ...]:
-        """Return what `rewrite` adds. A pair without them trains the forward stream alone."""
+        """Return what `rewrite` adds. A pair without them trains each stream alone."""
         return (DRAFT, DRAFT_IS_FORWARD)
 
     def backward_model(self) -> "Stream":
@@ -101,7 +101,7 @@ class TransformerSb(Transformer):
         """Train each stream alone on the references, and then beside a draft of the other."""
         weights = {"forward": 1.0, "backward": 1.0}
         if not point.stage([self.hparams.sb_pretraining]):
-            return Phase(weights)
+            return Phase(weights, preliminary=True)
         notice = "Each stream now learns beside a translation from the other end."
         return Phase(
             weights, {"sb/joined": 1.0}, rewritten="drafts", notice=notice, state={"stage": 1}
@@ -123,14 +123,14 @@ class TransformerSb(Transformer):
 
     def objective(self, batch: Batch, phase: Phase, context: Context) -> Losses:
         """Return each stream's cross-entropy."""
-        joined = "sb/joined" in phase.scalars
         with kernels.on_host():
-            forward = batch.target
+            forward, joined = batch.target, None
             backward = kernels.pick(forward, writing_order(forward, right_to_left=True))
-            if joined:
+            if "sb/joined" in phase.scalars:
                 draft, is_forward = batch.features[DRAFT], batch.features[DRAFT_IS_FORWARD] > 0
-                forward = ops.where(is_forward, draft, forward)
-                backward = ops.where(is_forward, backward, draft)
+                joined = draft[:, :1] > 0
+                forward = ops.where(joined & is_forward, draft, forward)
+                backward = ops.where(joined & ~is_forward, draft, backward)
         both = self.read_both(batch.source, forward, backward, context, joined)
         shape = (-1, 2, ops.shape(forward)[1], self.hparams.hidden_size)
         found = []
@@ -147,13 +147,17 @@ class TransformerSb(Transformer):
         forward: Tensor,
         backward: Tensor,
         context: Context,
-        joined: bool = True,
+        joined: Tensor | None,
     ) -> Decoded:
-        """Run the decoder on two streams [batch, length], each in its order of writing."""
+        """Run the decoder on two streams [batch, length], each in its order of writing.
+
+        They see each other where `joined` [batch, 1] is true. None saves the work of looking.
+        """
         labels = side_by_side(forward, backward)
         inputs, positions, bias = teacher_forcing(labels)
-        if joined:
-            bias = ops.concatenate([bias, bias + padding_bias(partners(labels))], axis=1)
+        if joined is not None:
+            others = side_by_side(*(ops.where(joined, x, 0) for x in (backward, forward)))
+            bias = ops.concatenate([bias, bias + padding_bias(others)], axis=1)
         return self.run(inputs, positions, bias, self.encode(source, context), context)
 
     def encode(self, source: Tensor, context: Context = INFERENCE) -> Any:

@@ -86,6 +86,8 @@ class Progress:
     """The update of `best_score`, which is by the task's metric."""
     best_loss: float | None = None
     best_loss_update: int = 0
+    preliminary_updates: int = 0
+    """The last update of a phase that was `preliminary`. Patience counts from there at most."""
     tokens_per_pass: int = 0
     """The micro-batch that the device was found to hold, if it ever ran out of memory."""
 

@@ -9,10 +9,10 @@ import shutil
 from tqdm import tqdm
 
 from t2t_sbd.errors import UserError
+from t2t_sbd.schedules import peak_rate
 from t2t_sbd.training.job import Job
 from t2t_sbd.training.loop import Loop
 from t2t_sbd.training.plan import End
-from t2t_sbd.training.schedules import peak_rate
 
 log = logging.getLogger(__name__)
 

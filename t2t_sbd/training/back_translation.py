@@ -6,6 +6,7 @@ All of it lies in one folder of the run:
     made.source, made.target  its translations, each with a tag (Caswell et al. 2019), and the lines
     state.json                how far that has come
     real.source, real.target  the corpus as text
+    vocabulary.*              that of the corpus alone
     text-*/                   the two together, prepared
 """
 
@@ -30,8 +31,11 @@ from t2t_sbd.data.sentence_files import read_sentences
 from t2t_sbd.data.store import DataStore, Origin
 from t2t_sbd.decoding.translator import Translator
 from t2t_sbd.errors import UserError
+from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.runs.folder import BACK_TRANSLATION, RunFolder
+from t2t_sbd.training.fine_tuning import REPLAY
 from t2t_sbd.training.job import Job
+from t2t_sbd.training.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +44,7 @@ TAG = "\x1a"
 
 _REVERSE_SHARE, _TRANSLATING_SHARE = 0.3, 0.15  # of the run's limit
 _LEAST_REAL_SHARE = 1 / 3
+_USEFUL_BLEU = 5
 _MOST_REPEATS = 20
 _CHUNK = 4096
 _SEARCH: dict[str, Any] = {"beam_size": 1, "batch_size": 256, "process_text": False}
@@ -52,7 +57,6 @@ class _State:
     lines: int = 0
     """How many of their lines have been read."""
     pairs: int = 0
-    real_pairs: int = 0
     sizes: Sequence[int] = (0, 0)
     """The bytes of the two made files that hold those pairs. A killed run may have left more."""
     seconds: float = 0.0
@@ -72,11 +76,7 @@ class BackTranslation:
         state = self._state
         is_spent = state and state.done and not any(file.exists() for file in files)
         own = state.digests[1:] if state and is_spent else map(file_digest, files)
-        # A run that has begun has checked its corpus, which it reads with another vocabulary.
-        corpus = (
-            state.digests[0] if state and job.run.has_begun else f"{data.digest} {data.swapped}"
-        )
-        self._digests = [corpus, *own]
+        self._digests = [f"{data.digest} {data.swapped} {data.vocabulary.digest}", *own]
         if state and state.digests != self._digests:
             raise UserError(
                 f"{job.run.path} has back-translations of other monolingual text, or for another "
@@ -97,12 +97,17 @@ class BackTranslation:
         return state.seconds if (state := self._state) else 0.0
 
     def reverse_job(self) -> Job:
-        """Return the job that trains the reverse model, with the same recipe."""
-        options = self._job.options
+        """Return the job that trains the reverse model, a plain one with the same recipe."""
+        options, recipe = self._job.options, Recipe.of(self._job.options)
+        shared = [f"{k}={v}" for k, v in recipe.changes.items() if k in HParams.declared()]
+        replay = [f"replay={REPLAY}"] if options.warm_start_from else []
         return Job.resolve(
             options.replace(
                 output_dir=self._folder / "reverse",
                 data_dir=self._job.store.folder,
+                hparams_set=recipe.set_name,
+                hparams=replay + shared,
+                model=HParams.model,
                 monolingual=(),
                 bleu_tokenize=None,
                 train_minutes=options.train_minutes
@@ -118,6 +123,8 @@ class BackTranslation:
         progress = reverse.checkpoints.numbered()[-1].info.progress
         assert progress, "a trainer wrote it"
         state = self._state or _State(self._digests, seconds=progress.seconds)
+        if (bleu := reverse.checkpoints.ranked()[0].info.dev_bleu or 0) < _USEFUL_BLEU:
+            log.warning("At %.1f BLEU, the reverse model will help little. Give more time.", bleu)
         allowed = 60 * _TRANSLATING_SHARE * (self._job.options.train_minutes or math.inf)
         translator, is_usable = Translator.load(reverse.path, None, **_SEARCH), self._is_usable()
         lines = itertools.islice(self._lines(), state.lines, None)
@@ -126,7 +133,7 @@ class BackTranslation:
             for file, size in zip(files, state.sizes, strict=True):
                 file.truncate(size)
             while chunk := list(itertools.islice(lines, _CHUNK)):
-                if state.pairs and state.seconds >= progress.seconds + allowed:
+                if state.lines and state.seconds >= progress.seconds + allowed:
                     log.info("The time for translating is over. Later lines are not used.")
                     break
                 started, targets = time.monotonic(), list(filter(is_usable, chunk))
@@ -138,14 +145,10 @@ class BackTranslation:
                 self._save(state)
                 if state.lines % (25 * _CHUNK) == 0:
                     log.info("Translated %d lines.", state.lines)
-        if not state.pairs:
-            raise UserError(
-                "No translation of the reverse model came to an end. Give more time, and a new "
-                "--output_dir."
-            )
         log.info("Made %d pairs from %d monolingual lines.", state.pairs, state.lines)
         self._write_real()
-        self._save(dataclasses.replace(state, done=True, real_pairs=sum(self._data.length_counts)))
+        self._data.vocabulary.save(self._folder)
+        self._save(dataclasses.replace(state, done=True))
 
     def mixture(self) -> PreparedData:
         """Return the real pairs and the made ones together, prepared now if they have not been.
@@ -154,12 +157,15 @@ class BackTranslation:
         """
         state = self._state
         assert state and state.done
-        real = state.real_pairs
+        real = sum(self._data.length_counts)
+        if not state.pairs:
+            return self._data
         repeats = state.pairs / real * _LEAST_REAL_SHARE / (1 - _LEAST_REAL_SHARE)
         ours, made, dev = (tuple(map(str, self._files(name))) for name in ("real", "made", "dev"))
         weights = (real * min(max(1.0, repeats), _MOST_REPEATS), state.pairs)
         origin = Origin(train=ours, dev=dev, more_train=(made,), weights=weights)
-        data, wanted = self._data, self._job.start.vocabulary
+        data, run = self._data, self._job.run
+        wanted = run.vocabulary if run.has_begun else self._job.start.vocabulary
         if (
             wanted is None
         ):  # tensor2tensor's shards have no problem, and cannot change their pieces.

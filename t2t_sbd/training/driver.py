@@ -1,6 +1,7 @@
 """From a job to a finished run: builds the parts of the loop and runs it."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 import random
@@ -50,7 +51,7 @@ def _run(job: Job, replicas: Replicas) -> None:
         learnt, spent = data, 0.0
         if job.options.monolingual:
             learnt, spent = _back_translate(job, data, replicas)
-            data = replicas.chief_first(lambda: job.prepare_data(learnt.vocabulary))
+            data = dataclasses.replace(data, vocabulary=learnt.vocabulary)
         budget = _budget(job, learnt, replicas, spent)
         job = job.fitted(budget, data)
         loop = _assemble(job, learnt, replicas, spent)
@@ -119,7 +120,7 @@ def _assemble(job: Job, data: PreparedData, replicas: Replicas, spent: float) ->
     share = hparams.copy_examples
     extras = copy_examples(data, share, progress.seed) if share else []
     if hparams.replay and (parent := job.start.record.parent):
-        extras.append(Extra(replayed_pairs(RunFolder(parent), data), hparams.replay))
+        extras.append(Extra(replayed_pairs(RunFolder(parent), data, job.backwards), hparams.replay))
     features = updater.model.batch_features(hparams)
     stream = BatchStream(data, buckets, progress.seed, features, extras)
     batches_per_update = replicas.count * hparams.optimizer_multistep_accumulate_steps

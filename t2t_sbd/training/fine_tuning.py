@@ -9,20 +9,20 @@ from pathlib import Path
 import regex
 
 from t2t_sbd.budget import Budget
-from t2t_sbd.data.batching import IdPair, sample_pairs
+from t2t_sbd.data.batching import IdPair, encoded, sample_pairs
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.data.problem import Pair
 from t2t_sbd.errors import UserError
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.runs.folder import RunFolder
-from t2t_sbd.training.schedules import peak_rate
+from t2t_sbd.schedules import peak_rate
 
 log = logging.getLogger(__name__)
 
 SCHEDULE = "constant*linear_warmup*linear_decay"
 _SHARE_OF_PEAK = 0.3
 _EPOCHS = 4
-_REPLAY = 2.0
+REPLAY = 2.0
 _EVALUATIONS = 4
 _MOST_REPLAYED = 50_000
 _LEAST_SHARED_WORDS = 0.12  # Two domains of one language shared 0.14 or more, two languages 0.08.
@@ -31,11 +31,11 @@ _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]
 
 def tuning_recipe(parent: HParams, budget: Budget, keep_schedule: bool) -> HParams:
     """Return the parent's hyperparameters, changed for a short run at a lower rate."""
-    recipe = parent.replace(replay=_REPLAY)
+    recipe = parent.replace(replay=REPLAY)
     if keep_schedule:
         return recipe
     batch = parent.batch_size * parent.optimizer_multistep_accumulate_steps * budget.replicas
-    updates = min(budget.updates, _EPOCHS * (1 + _REPLAY) * budget.corpus_tokens / batch)
+    updates = min(budget.updates, _EPOCHS * (1 + REPLAY) * budget.corpus_tokens / batch)
     peak = peak_rate(parent)
     if parent.learning_rate_schedule != SCHEDULE:  # Else the parent is itself tuned.
         peak *= _SHARE_OF_PEAK
@@ -68,18 +68,25 @@ def parent_dev(parent: RunFolder, data: PreparedData) -> dict[str, list[Pair]]:
     return {"parent": dev} if dev and dev != data.dev else {}
 
 
-def replayed_pairs(parent: RunFolder, data: PreparedData) -> list[IdPair]:
+def replayed_pairs(parent: RunFolder, data: PreparedData, backwards: bool) -> list[IdPair]:
     """Return a sample of the parent's training pairs, if they are still there."""
     try:
         known = parent.record.data
         theirs = PreparedData.open(Path(known["data_dir"], known["folder"]))
     except (UserError, OSError, KeyError):
         theirs = None
-    pieces = data.vocabulary.pieces
-    if theirs is None or theirs.vocabulary.pieces != pieces[: theirs.vocabulary.size]:
+    if theirs is None:
         log.warning("%s has no prepared data to replay, so its text may be forgotten.", parent.path)
         return []
     if theirs.digest == data.digest:
         return []
     log.info("Replaying pairs from %s, so that they are not forgotten.", theirs.folder)
-    return sample_pairs(theirs.reversed() if known["swapped"] else theirs, _MOST_REPLAYED)
+    pairs = sample_pairs(
+        theirs if known["swapped"] == backwards else theirs.reversed(), _MOST_REPLAYED
+    )
+    if theirs.vocabulary.pieces == data.vocabulary.pieces[: theirs.vocabulary.size]:
+        return pairs
+    sides = (
+        theirs.vocabulary.decode([ids[:-1] for ids in side]) for side in zip(*pairs, strict=True)
+    )
+    return encoded(list(zip(*sides, strict=True)), data.vocabulary)

@@ -196,12 +196,16 @@ class Gradients:
         return Sums(self.packings[trace], total)
 
     def _announce_shapes(self, trace: Trace, batches: Sequence[Batch]) -> None:
-        for shape in dict.fromkeys(batch.target.shape for batch in batches):
+        for shape in dict.fromkeys(
+            (*batch.source.shape, batch.target.shape[1]) for batch in batches
+        ):
             if (trace, shape) not in self._compiled:
                 self._compiled.add((trace, shape))
                 count = sum(known == trace for known, _ in self._compiled)
                 log.info(
-                    "XLA is compiling shape %d of a few: %d pairs of %d pieces.", count, *shape
+                    "XLA is compiling shape %d of a few: %d pairs of %d and %d pieces.",
+                    count,
+                    *shape,
                 )
 
     def _add_on_replicas(self, total: list[Any], more: list[Any]) -> list[Any]:

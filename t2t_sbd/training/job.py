@@ -83,11 +83,11 @@ class Job:
                 raise UserError(f"Another trainer has just used {self.run.path}. Try again.")
             yield
 
-    def prepare_data(self, vocabulary: Vocabulary | None = None) -> PreparedData:
+    def prepare_data(self) -> PreparedData:
         """Return the corpus, prepared now if it has not been before."""
         if self.origin.parses and isinstance(self.start.vocabulary, SubwordVocabulary):
             raise UserError("Parses can only be aligned to a SentencePiece vocabulary's pieces.")
-        data = self.prepare(self.store, self.origin, vocabulary or self.start.vocabulary)
+        data = self.prepare(self.store, self.origin, self.start.vocabulary)
         return self.start.accept(data.reversed() if self.backwards else data)
 
     def prepare(
@@ -95,7 +95,7 @@ class Job:
     ) -> PreparedData:
         """Return any text as this job's model needs it, with a given vocabulary or a new one."""
         used_before, longest = self.start.record.data.get("folder", ""), self.hparams.max_length
-        grow = isinstance(self.start, WarmStarted) and vocabulary is self.start.vocabulary
+        grow = isinstance(self.start, WarmStarted)
         data = store.get(origin, vocabulary, longest, used_before, grow)
         usual = data.vocabulary
         if isinstance(vocabulary, Vocabulary) or not isinstance(usual, BpeVocabulary):

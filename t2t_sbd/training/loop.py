@@ -14,6 +14,7 @@ from t2t_sbd.data.batch import Batch
 from t2t_sbd.data.batching import BatchStream, Position
 from t2t_sbd.models.phases import Phase, Point
 from t2t_sbd.runs.format import Progress
+from t2t_sbd.schedules import learning_rate
 from t2t_sbd.training.gradients import count_tokens
 from t2t_sbd.training.interruption import Interruption
 from t2t_sbd.training.options import TrainOptions
@@ -21,7 +22,6 @@ from t2t_sbd.training.plan import End, Plan
 from t2t_sbd.training.recorder import Recorder, diverged
 from t2t_sbd.training.report import Report
 from t2t_sbd.training.rewriting import Rewriting
-from t2t_sbd.training.schedules import learning_rate
 from t2t_sbd.training.update import Results, Updater
 
 log = logging.getLogger(__name__)
@@ -95,13 +95,16 @@ class Loop:
         """Return the batches of a phase's corpus, which the model first rewrites if that is due."""
         progress, name = self.progress, phase.rewritten
         is_new = name != progress.rewritten
-        if name and self._replicas.broadcast_from_chief(is_new or not self.rewriting.has(name)):
+        made_at = self.rewriting.made_at(name)
+        is_due = made_at is None or (is_new and made_at != progress.update)
+        if name and self._replicas.broadcast_from_chief(is_due):
             if self.evaluated != progress.update:
                 self._checkpoint(interruption)
             if self.recorder:
                 with self.updater.optimizer.averaged(), interruption.abandoning():
                     if not interruption.signals:
-                        self.rewriting.write(phase, self.plan.seconds - progress.seconds)
+                        left = self.plan.seconds - progress.seconds
+                        self.rewriting.write(phase, progress.update, left)
             self._stop_if_asked(interruption)
         if is_new:
             progress.rewritten, progress.block, progress.batch = name, progress.block + 1, 0
@@ -134,6 +137,8 @@ class Loop:
         progress.seconds += self._replicas.broadcast_from_chief(now - self._clock)
         progress.tokens_per_pass = self.updater.gradients.found_micro_batch_tokens
         progress.model_state = dict(phase.state)
+        if phase.preliminary:
+            progress.preliminary_updates = update
         frozen = all(name.startswith(phase.frozen) for name in self._translating)
         progress.idle = frozen or bool(phase.cannot_translate)
         self._clock, self._phase = now, phase

@@ -9,14 +9,8 @@ _MOST_ACTIVATION_BYTES = 3 * 2**30
 
 
 def cpu_micro_batch_tokens(hparams: HParams, at_once: int) -> int:
-    """Return the size of a micro-batch, of which `at_once` are computed side by side.
-
-    The estimate is of the float32 values that a block keeps for the backward pass, for a model
-    with two decoders.
-    """
-    block = 24 * hparams.hidden_size + 3 * hparams.filter_size
-    per_token = 4 * block * (hparams.encoder_layers + 2 * hparams.decoder_layers)
-    per_token *= 2 if hparams.rdrop_weight else 1
+    """Return the size of a micro-batch, of which `at_once` are computed side by side."""
+    per_token = 4 * hparams.activations * (2 if hparams.rdrop_weight else 1)
     budget = min(_MOST_ACTIVATION_BYTES, psutil.virtual_memory().total // 6)
     return max(1, budget // (per_token * at_once))
 

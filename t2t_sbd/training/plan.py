@@ -78,7 +78,7 @@ class Plan:
     def end(self, progress: Progress, evaluated: int) -> End | None:
         """Return why the run is over, if it is. `evaluated` is the last evaluated update."""
         best = max(progress.best_update, progress.best_loss_update * self.loss_counts)
-        if best and evaluated - best >= self.patience:
+        if best and evaluated - max(best, progress.preliminary_updates) >= self.patience:
             return End(
                 f"dev {self.metric} has not risen since update {progress.best_update}",
                 "give --eval_early_stopping_steps=0 and a larger --train_steps",

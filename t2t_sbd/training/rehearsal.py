@@ -1,12 +1,14 @@
-"""Trying a run's dearest update before its first, so that it does not fail a day later."""
+"""Trying each phase of a run before its first update, so that it does not fail a day later."""
 
 import dataclasses
 import logging
+import statistics
 import time
 
 from t2t_sbd.data.batch import Batch
 from t2t_sbd.models.base import TranslationModel
 from t2t_sbd.models.phases import Phase, Point
+from t2t_sbd.training.gradients import Trace
 from t2t_sbd.training.update import Updater
 
 log = logging.getLogger(__name__)
@@ -15,30 +17,32 @@ _POINTS = 20
 _FAR = 10**9
 
 
-def dearest_phase(model: TranslationModel, now: Point) -> Phase:
-    """Return the phase with the most loss terms and the fewest frozen weights that lies ahead."""
+def phases_ahead(model: TranslationModel, now: Point) -> list[Phase]:
+    """Return the phases at evenly spaced points from now to the run's end."""
     updates, seconds = (min(limit, _FAR) for limit in (now.max_updates, now.max_seconds))
     phases = [model.phase(now)]
-    for share in (step / _POINTS for step in range(1, _POINTS + 1)):
+    for share in (step / _POINTS for step in range(1, _POINTS)):
         # Under a limit in time alone, nothing says how many updates there will be.
         update = now.update + round(share * (updates - now.update))
         later = now.seconds + share * (seconds - now.seconds)
         point = dataclasses.replace(now, update=update, seconds=later, state=phases[-1].state)
         phases.append(model.phase(point))
-    return max(phases, key=lambda phase: (len(phase.weights), -len(phase.frozen)))
+    return phases
 
 
 def rehearse(updater: Updater, batches: list[Batch], now: Point) -> float:
-    """Find the micro-batch that fits the memory, and return the seconds that the gradients take.
+    """Find a micro-batch that fits in every phase, and return an update's mean time in seconds.
 
-    No weight changes. The first pass compiles, so the second is timed.
+    No weight changes. A phase's first pass compiles, so its second is timed.
     """
-    log.info("Trying the longest pairs in the dearest phase, for memory and speed.")
-    phase = dearest_phase(updater.model, now)
-    for _ in range(2):
-        started = time.monotonic()
-        last = updater.gradients(batches, (0, 0), phase).packs[-1]
-        for vector in updater.replicas.strategy.experimental_local_results(last):
-            float(vector[-1])  # This waits for the device.
-        del last
-    return time.monotonic() - started
+    log.info("Trying the longest pairs in each phase of the run, for memory and speed.")
+    phases, seconds = phases_ahead(updater.model, now), {}
+    for trace, phase in {Trace.of(phase): phase for phase in phases}.items():
+        for _ in range(2):
+            started = time.monotonic()
+            last = updater.gradients(batches, (0, 0), phase).packs[-1]
+            for vector in updater.replicas.strategy.experimental_local_results(last):
+                float(vector[-1])  # This waits for the device.
+            del last, vector
+            seconds[trace] = time.monotonic() - started
+    return statistics.fmean(seconds[Trace.of(phase)] for phase in phases)

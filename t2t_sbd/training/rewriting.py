@@ -36,7 +36,8 @@ from t2t_sbd.tokens import EOS
 log = logging.getLogger(__name__)
 
 _SHARE_OF_TIME = 0.3  # of what a run with a time limit has left
-_COUNTS = "length_counts.json"
+_FACTS = "facts.json"
+_LOGGED_PAIRS = 50_000
 _IDS = tf.TensorSpec([None, None], tf.int32)
 
 
@@ -78,20 +79,22 @@ class Rewriting:
         self._run, self._data, self._model = run, data, model
         self._folder = run.path / REWRITTEN
 
-    def has(self, name: str) -> bool:
-        """Return whether that corpus is there. The one with no name is the original."""
-        return not name or (self._folder / name).is_dir()
+    def made_at(self, name: str) -> int | None:
+        """Return the update whose weights made that corpus, or None if it is not there."""
+        path = self._folder / name / _FACTS
+        return json.loads(path.read_bytes())["update"] if path.exists() else None
 
     def open(self, name: str) -> PreparedData:
-        """Return a corpus that is there."""
+        """Return a corpus that is there. The one with no name is the original."""
         if not name:
             return self._data
         folder = self._folder / name
-        counts, shards = json.loads((folder / _COUNTS).read_bytes()), sorted(folder.glob("train-*"))
+        counts = json.loads((folder / _FACTS).read_bytes())["length_counts"]
+        shards = sorted(folder.glob("train-*"))
         changes: Any = {"shards": shards, "length_counts": counts, "swapped": False}
         return dataclasses.replace(self._data, folder=folder, **changes)
 
-    def write(self, phase: Phase, seconds_left: float) -> None:
+    def write(self, phase: Phase, update: int, seconds_left: float) -> None:
         """Make a phase's corpus with the model's present weights, in place of any other."""
         deadline = time.monotonic() + _SHARE_OF_TIME * seconds_left
         log.info("Rewriting the training pairs with the model (%s).", phase.rewritten)
@@ -104,7 +107,8 @@ class Rewriting:
                 e for batch in self._batches(phase, deadline) for e in _examples(batch, lengths)
             )
             write_shards(new, examples, 2 * sum(self._data.length_counts), seed=1)
-            atomic.write_json(new / _COUNTS, [lengths[n] for n in range(max(lengths) + 1)])
+            counts = [lengths[n] for n in range(max(lengths) + 1)]
+            atomic.write_json(new / _FACTS, {"update": update, "length_counts": counts})
         log.info("That gave %d pairs.", lengths.total())
 
     def _batches(self, phase: Phase, deadline: float) -> Iterator[Batch]:
@@ -114,7 +118,9 @@ class Rewriting:
             while some := list(itertools.islice(batches, LANES)):
                 for made in lanes.map(lambda b: [*self._model.rewrite(b, phase, inference)], some):
                     yield from made
-                done += sum(len(batch.source) for batch in some)
+                before, done = done, done + sum(len(batch.source) for batch in some)
+                if done // _LOGGED_PAIRS > before // _LOGGED_PAIRS:
+                    log.info("Rewritten: %d of %d pairs.", done, sum(self._data.length_counts))
                 if time.monotonic() > deadline:
                     log.info("The time for that is over. Pairs after %d stay as they are.", done)
                     break

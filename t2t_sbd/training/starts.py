@@ -12,14 +12,14 @@ from typing import Any, Self
 
 from t2t_sbd import registry
 from t2t_sbd.budget import Budget
-from t2t_sbd.data.prepared import PreparedData
+from t2t_sbd.data.prepared import PreparedData, load_vocabulary
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.errors import UserError
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.models.base import TranslationModel
 from t2t_sbd.runs.checkpoints import Checkpoint, UnreadableCheckpoint
-from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.runs.folder import BACK_TRANSLATION, RunFolder
 from t2t_sbd.runs.format import Progress, Record, read_hparams
 from t2t_sbd.runs.loading import set_weights
 from t2t_sbd.tasks import TASKS, TRANSLATION
@@ -117,6 +117,8 @@ class WarmStarted(Fresh):
         parent = self._parent
         if self._recipe.set_name or self.hparams.model != parent.hparams.model:
             return super().fitted(budget, data)
+        if self._options.task != parent.record.task:
+            return self
         if parent.record.data and writes_another_language(parent.dev, data.dev):
             log.info("The targets seem to be in a new language, so the parent's recipe is kept.")
             return self
@@ -239,8 +241,10 @@ class Resumed(Fresh):
                 f"{run.path} has --bleu_tokenize={tokenize}, so no other score compares. "
                 f"{self._start_anew}"
             )
-        # Under --monolingual, the corpus alone would not give the run's vocabulary again.
-        self.vocabulary = (not record.monolingual and self._options.vocab_size) or run.vocabulary
+        if record.monolingual:  # The run's own was learnt later, from more than the corpus.
+            self.vocabulary = load_vocabulary(run.path / BACK_TRANSLATION)
+        else:
+            self.vocabulary = self._options.vocab_size or run.vocabulary
         self.changes = stored.differences(self.hparams, architecture=False)
 
     def search_settings(self, data: PreparedData) -> dict[str, Any]:
@@ -254,7 +258,7 @@ class Resumed(Fresh):
             data = super().accept(data)
         elif self.record.flags["eval_steps"]:  # It keeps its dev set even if its batches change.
             data = dataclasses.replace(data, dev=data.dev[: len(run.dev)])
-        if data.vocabulary.digest != run.vocabulary.digest:
+        if data.vocabulary.digest != run.vocabulary.digest and not self.record.monolingual:
             raise UserError(
                 f"{run.path} has another vocabulary ({run.vocabulary.size} pieces) than this data "
                 f"({data.vocabulary.size} pieces). {self._start_anew}"
