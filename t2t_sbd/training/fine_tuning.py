@@ -20,9 +20,9 @@ from t2t_sbd.schedules import peak_rate
 log = logging.getLogger(__name__)
 
 SCHEDULE = "constant*linear_warmup*linear_decay"
-_SHARE_OF_PEAK = 0.3
-_EPOCHS = 4
-REPLAY = 2.0
+_SHARE_OF_PEAK = 0.15
+_EPOCHS = 3
+REPLAY = 4.0
 _EVALUATIONS = 4
 _MOST_REPLAYED = 50_000
 _LEAST_SHARED_WORDS = 0.12  # Two domains of one language shared 0.14 or more, two languages 0.08.
