@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import importlib
 import io
 import os
@@ -12,6 +13,8 @@ from t2t_sbd.runtime import start_tensorflow
 
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 start_tensorflow()
+gc.freeze()
+gc.set_threshold(100_000, 50)  # Tracing makes many objects, which would be scanned again and again.
 
 import tensorflow as tf  # noqa: E402
 from tiny import TINY_RUN, UNTIED, UNTIED_VOCABULARY  # noqa: E402

@@ -180,7 +180,7 @@ def test_fit_with_a_compiled_loss_learns_and_drops_out():
     model.compile(keras.optimizers.Adam(0.01), loss)
     first, second = (model((source, target), training=True) for _ in range(2))
     assert not np.allclose(first, second)
-    model.fit((source, target), target, epochs=40, verbose=0)
+    model.fit((source, target), target, epochs=60, verbose=0)
     assert (model.predict((source, target), verbose=0).argmax(2) == target)[target > 0].all()
 
 

@@ -6,8 +6,9 @@ import itertools
 import numpy as np
 import pytest
 import tensorflow as tf
-from tiny import sentences
+from tiny import sentences, write_corpus
 
+from t2t_sbd.api import prepare
 from t2t_sbd.data import batching, shards
 from t2t_sbd.data.batching import BatchStream, Buckets, Position
 from t2t_sbd.data.prepared import PreparedData
@@ -89,3 +90,13 @@ def test_the_stream_has_no_autotuner_whose_thread_closing_would_wait_for(data, m
     )
     next(BatchStream(data, Buckets(400, 64), 1).read(Position(0, 0)))
     assert [dataset.options().autotune.enabled for dataset in started] == [False]
+
+
+def test_under_xla_a_summary_is_not_padded_to_its_sources_length():
+    pairs = [("ab " * n, "ab " * m) for n, m in [(150, 5), (160, 30), (100, 90), (20, 2)]]
+    files = write_corpus(pairs) | write_corpus([("ab", "ab")], "dev")
+    (folder,) = prepare(**files, task="summarization")
+    stream = BatchStream(PreparedData.open(folder), Buckets(384, 2048, 8, few=True), 1)
+    batches = [batch for batch, _ in itertools.islice(stream.read(Position(0, 0)), 2)]
+    shapes = {(batch.source.shape, batch.target.shape) for batch in batches}
+    assert shapes == {((2, 192), (2, 48)), ((3, 128), (3, 128))}

@@ -69,7 +69,8 @@ def test_every_layout(untied_run, changes):
 def test_every_model_is_reproduced_or_refused_by_name(name, untied_run):
     vocabulary = RunFolder(untied_run).vocabulary
     model = tiny_model(name, vocabulary.size)
-    if model.right_to_left or model.memory_count > 1:
+    plain = tiny_model(vocab=vocabulary.size).named_weights()
+    if model.right_to_left or model.translation_weights().keys() != plain.keys():
         with pytest.raises(UserError, match=f"cannot express {name}"):
             export_ctranslate2(model, vocabulary, Path("ct2"), "float32")
         assert list(Path().iterdir()) == []

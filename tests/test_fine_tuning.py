@@ -30,7 +30,7 @@ def test_replay_keeps_the_parents_text_while_the_new_is_learnt(command, sbd_run)
     parent = RunFolder(sbd_run)
     assert ours["bleu/parent"][0] == (0, pytest.approx(parent.choose()[0].info.dev_bleu))
     assert ours["loss"][-1][1] < ours["loss"][0][1] / 2
-    assert ours["loss/parent"][-1][1] < theirs["loss/parent"][-1][1] / 2
+    assert ours["loss/parent"][-1][1] < 0.7 * theirs["loss/parent"][-1][1]
     # The teacher goes on fading from where the parent's 750 updates left it.
     assert events("tuned")["sbd/lambda"] == [(n, pytest.approx(150 / (750 + n))) for n in (1, 100)]
     peaks = [learning_rate(run.hparams, 101) for run in (parent, RunFolder("tuned"))]

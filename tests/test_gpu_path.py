@@ -59,10 +59,9 @@ def crossings(graph):
     )
 
 
-@pytest.mark.parametrize("recipe", [{"precision": "float16"}, {"optimizer": "muon"}])
-def test_collectives_and_crossing_values_are_few_whatever_the_depth(recipe, monkeypatch):
+def test_collectives_and_crossing_values_are_few_whatever_the_depth(monkeypatch):
     monkeypatch.setattr(packing, "_LEAST_PACK", 1)  # as in a model of real size
-    counts = []
+    counts, recipe = [], {"precision": "float16", "optimizer": "muon"}
     for depth in (1, 3):
         graphs = graphs_of(on_gpus(2, num_hidden_layers=depth, clip_grad_norm=1.0, **recipe))
         ops = [op for graph in graphs for op in graph.get_operations()]

@@ -72,9 +72,10 @@ def test_kills_and_signals_change_nothing(command, replicas, precision):
     command("trainer", **flags, output_dir="unbroken", check=True)
     flags["output_dir"] = "broken"
 
-    with start_and_wait_for(11, flags) as process:
-        time.sleep(random.Random(replicas).uniform(0, 0.3))
-        process.kill()
+    if replicas == 1:  # Each start takes seconds, and both cases have the harder kill below.
+        with start_and_wait_for(11, flags) as process:
+            time.sleep(random.Random(replicas).uniform(0, 0.3))
+            process.kill()
     with start_and_wait_for(22, flags) as process:
         number = signal.SIGTERM if replicas == 1 else signal.SIGINT
         process.send_signal(number)

@@ -132,7 +132,7 @@ def test_train_minutes_and_profile(command, data_dir):
         ({"hparams": "transformer_cpu,precision=bf16"}, ["float16"]),
         ({"hparams": "transformer_cpu,learning_rate=0.1"}, ["learning_rate_constant"]),
         ({"hparams": "transformer_cpu,sbd_warm_steps=5"}, ["does not use sbd_warm_steps"]),
-        ({"hparams": "transformer_cpu", "model": "transformer_sdb"}, ["'transformer_sbd'"]),
+        ({"hparams": "transformer_cpu", "model": "transformer_sbdd"}, ["'transformer_sbd'"]),
         ({"hparams": "transformer_cpu", "hparams_set": "transformer_big"}, ["one hparams set"]),
         ({"hparams": "transformer_cpu", "train_step": 5}, ["--train_steps"]),
         ({"hparams": "transformer_cpu", "schedule": "train"}, ["--local_eval_frequency"]),

@@ -129,7 +129,7 @@ def chain(sentence):
     return "".join(rows)
 
 
-@pytest.mark.parametrize("name", ["bd_de", "abd", "twin"])
+@pytest.mark.parametrize("name", ["bd_de", "twin"])  # +BD+DE has every part of ABD-NMT.
 def test_each_set_trains_resumes_exactly_and_translates_without_parses(command, name):
     pairs = GENERATED.train_pairs(None)[:60]
     flags = write_corpus(pairs) | {"hparams": f"transformer_cpu_{name},{TINY_RUN},batch_size=128"}

@@ -196,8 +196,10 @@ class BatchStream:
         if self._buckets.few:
             longest = tf.reduce_max(lengths)
             width = tf.gather(self._buckets.widths(), longest)
-            brief = (width >= _LONG) & (4 * lengths[1] <= width)
-            lengths = tf.stack([longest, tf.where(brief, width // 4, longest)])
+            brief = (width >= _LONG) & (4 * tf.cast(lengths[1], width.dtype) <= width)
+            lengths = tf.stack(
+                [longest, tf.where(brief, tf.cast(width // 4, longest.dtype), longest)]
+            )
             height = tf.gather(self._buckets.rows(), longest)
         source, target = tf.unstack(tf.gather(self._buckets.widths(), lengths))
         return Batch(

@@ -25,7 +25,7 @@ from t2t_sbd.text.checks import tidy
 from t2t_sbd.tokens import EOS
 
 MAX_SCORED_PIECES = 2048
-LEAST_SHARED = 4
+_LEAST_SHARED = 4
 """A few sentences are shared out among the lanes too, but not in batches smaller than this."""
 _SCORED_TOKENS = 2048  # in one batch, whose logits are all in memory
 _IDS = tf.TensorSpec([None, None], tf.int32)
@@ -58,7 +58,7 @@ class Engine:
                 raise UserError(f"A prefix has over {self.options.max_input_size - 1} pieces.")
         results = {}
         lengths = [len(ids) for ids in sources]
-        most = min(self.options.batch_size, max(LEAST_SHARED, math.ceil(len(lengths) / LANES)))
+        most = min(self.options.batch_size, max(_LEAST_SHARED, math.ceil(len(lengths) / LANES)))
         batches = list(_batches(lengths, most, self.options.batch_tokens))
         for rows, hypotheses in _in_lanes(function, batches, *sides):
             found = [x.numpy()[:, : self.options.results] for x in hypotheses]

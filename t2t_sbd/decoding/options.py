@@ -56,7 +56,7 @@ class DecodeOptions(Settings):
         256, "Pieces of a source, with its end token, that are read at once.", least=2, below=2049
     )
     batch_size: int = setting(
-        128, "The most sentences searched together; it changes no result.", least=1, below=2**20
+        64, "The most sentences searched together; it changes no result.", least=1, below=2**20
     )
     process_text: bool = setting(
         True,

@@ -8,7 +8,6 @@ import tensorflow_text
 from t2t_sbd.data.subwords import SubwordVocabulary
 from t2t_sbd.data.vocabulary import SPACES, Vocabulary
 from t2t_sbd.decoding.alignment import Aligner
-from t2t_sbd.decoding.engine import LEAST_SHARED
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.processing import Processing
 from t2t_sbd.decoding.search import Hypotheses, length_limit
@@ -68,28 +67,29 @@ class Servable(tf.Module):
         width = length_limit(tf.reduce_max(tf.concat([lengths, [0]], 0)), options)
         beams = options.results
 
-        share = tf.maximum(LEAST_SHARED, -(-tf.size(order) // LANES))
-        most = tf.minimum(options.batch_size, share)
+        def nothing(rows: tf.Tensor) -> Hypotheses:
+            shape = [tf.size(rows), beams]
+            return Hypotheses(
+                ids=tf.zeros([*shape, width], tf.int32),
+                lengths=tf.zeros(shape, tf.int32),
+                scores=tf.zeros(shape),
+                ended=tf.ones(shape, tf.bool),
+            )
 
-        def one_batch(start: tf.Tensor, results: Hypotheses) -> Any:
-            size = tf.clip_by_value(options.batch_tokens // lengths[order[start]], 1, most)
-            rows = order[start : start + size]
-            found = self._search(tf.gather(source, rows).to_tensor())
-            return start + size, results.updated(rows, Hypotheses(*(x[:, :beams] for x in found)))
+        @tf.function(input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False)
+        def lane(own: tf.Tensor) -> Hypotheses:
+            def one_batch(start: tf.Tensor, results: Hypotheses) -> Any:
+                size = options.batch_tokens // lengths[own[start]]
+                rows = own[start : start + tf.clip_by_value(size, 1, options.batch_size)]
+                found = self._search(tf.gather(source, rows).to_tensor())
+                places, kept = start + tf.range(tf.size(rows)), (x[:, :beams] for x in found)
+                return start + tf.size(rows), results.updated(places, Hypotheses(*kept))
 
-        shape = [tf.size(wanted), beams]
-        empty = Hypotheses(
-            ids=tf.zeros([*shape, width], tf.int32),
-            lengths=tf.zeros(shape, tf.int32),
-            scores=tf.zeros(shape),
-            ended=tf.ones(shape, tf.bool),
-        )
-        _, results = tf.while_loop(
-            lambda start, _: start < tf.size(order),
-            one_batch,
-            (0, empty),
-            parallel_iterations=LANES,  # No search waits for the one before.
-        )
+            return tf.while_loop(lambda n, _: n < tf.size(own), one_batch, (0, nothing(own)))[1]
+
+        results = nothing(wanted)
+        for own in (order[first::LANES] for first in range(LANES)):  # They run side by side.
+            results = results.updated(own, lane(own))
         return results, cut
 
 

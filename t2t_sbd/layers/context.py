@@ -11,6 +11,7 @@ from t2t_sbd.layers import kernels
 from t2t_sbd.layers.kernels import Tensor
 
 _MASK_ROWS = 256
+_SITES = 256  # whose seeds are made at once
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class Context:
     on_gpu: bool = False
     """Whether memory traffic and launches cost more than random numbers and large arrays do."""
     _draws: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+    _seeds: dict[int, Tensor] = dataclasses.field(default_factory=dict)
     _mask_tables: dict[tuple[float, int], Tensor] = dataclasses.field(default_factory=dict)
 
     @property
@@ -40,7 +42,10 @@ class Context:
 
     def uniform(self, shape: Any) -> Tensor:
         """Return fresh float32 numbers in [0, 1)."""
-        return kernels.uniform(shape, self.seed, next(self._draws))
+        block, site = divmod(next(self._draws), _SITES)
+        if block not in self._seeds:
+            self._seeds[block] = kernels.site_seeds(self.seed, block * _SITES, _SITES)
+        return kernels.uniform(shape, self._seeds[block][site])
 
     def dropout(self, x: Tensor, rate: float) -> Tensor:
         """Apply dropout with a random number for each element of x."""

@@ -34,7 +34,10 @@ def small_products(a: Tensor, b: Tensor, *, flip_b: bool = False) -> Tensor:
     oneDNN would compile a kernel for each shape, in ten times the time that it then runs. It
     leaves this op to Eigen.
     """
-    return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype, adj_y=flip_b)
+    if not flip_b:
+        return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype)
+    # Eigen is slow to read many keys transposed, so it is given the few queries that way.
+    return tf.linalg.matrix_transpose(tf.raw_ops.BatchMatMulV3(x=b, y=a, Tout=a.dtype, adj_y=True))
 
 
 def softmax(x: Tensor) -> Tensor:
@@ -43,7 +46,7 @@ def softmax(x: Tensor) -> Tensor:
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """Map logits [tokens, vocab] and labels [tokens] to -log P of each label, in float32."""
+    """Map logits [tokens, vocab] and labels [tokens] to -log P of each label, 85 at the most."""
     likelihood = pick(softmax(tf.cast(logits, tf.float32)), labels[:, None])[:, 0]
     return -tf.math.log(tf.maximum(likelihood, 1e-37))  # Softmax is faster than log_softmax.
 
@@ -73,10 +76,15 @@ def sum_by_id(values: Tensor, ids: Tensor, count: int) -> Tensor:
     return tf.math.unsorted_segment_sum(values, ids, count)
 
 
-def uniform(shape: Any, seed: Tensor, site: int) -> Tensor:
-    """Return numbers in [0, 1) that depend on `seed` (int32 [2]) and `site` alone."""
-    # A GPU wants the seed on the host. TensorFlow adds int32 there, but does no bitwise op there.
-    return tf.random.stateless_uniform(shape, tf.add(seed, [0, site]))
+def site_seeds(seed: Tensor, first: int, count: int) -> Tensor:
+    """Return the seeds [count, 2] of numbered sites, which depend on `seed` (int32 [2]) alone."""
+    with on_host():  # That is where a GPU's random ops take them.
+        return tf.bitwise.bitwise_xor(seed, [[0, first + site] for site in range(count)])
+
+
+def uniform(shape: Any, seed: Tensor) -> Tensor:
+    """Return numbers in [0, 1) that depend on `seed` (int32 [2]) alone."""
+    return tf.random.stateless_uniform(shape, seed)
 
 
 def layer_norm(x: Tensor, scale: Tensor, bias: Tensor, epsilon: float) -> Tensor:
@@ -122,7 +130,8 @@ def scan(step: Callable[[Any, Any], Any], carry: Any, xs: Any, like: Any) -> tup
         body,
         (0, carry, outputs),
         parallel_iterations=1,
-        maximum_iterations=count,  # XLA needs it for a gradient.
+        # XLA needs it for a gradient. Without XLA, testing it would make a GPU wait for the host.
+        maximum_iterations=count if tf.__internal__.get_enclosing_xla_context() else None,
     )
     return carry, tf.nest.map_structure(lambda a: a.stack(), outputs)
 
