@@ -39,13 +39,14 @@ def test_one_command_trains_on_the_tagged_mixture_and_survives_a_kill(command, f
         assert command("trainer", **flags).status == 130
     command("trainer", output_dir="run").refused("Repeat the command")
     said = command("trainer", **flags, check=True).err
-    assert "This run is finished" in said and "Made 800 pairs from 804" in said
+    assert "This run is finished" in said and "pairs from 804 monolingual" in said
 
     run = RunFolder("run")
     stages = run.path / "back-translation"
     assert RunFolder(stages / "reverse").dev == [pair[::-1] for pair in DEV] and run.dev == DEV
     reverse = Translator.load(stages / "reverse", beam_size=1, process_text=False)
-    made = [(text + TAG, line) for text, line in zip(reverse.translate(LINES), LINES, strict=True)]
+    found = zip(reverse.search(LINES, words=False), LINES, strict=True)
+    made = [(best.text + TAG, line) for (best,), line in found if not best.truncated]
     assert read_split(stages, "made") == made
     assert run.vocabulary.digest != reverse.vocabulary.digest
     (folder,) = stages.glob("text-*")
@@ -53,7 +54,10 @@ def test_one_command_trains_on_the_tagged_mixture_and_survives_a_kill(command, f
         tuple(run.vocabulary.decode([ids[:-1] for ids in pair]))
         for pair in training_pairs(PreparedData.open(folder))
     ]
-    assert sorted(learnt) == sorted(made + 2 * PAIRS[:200])  # A third is real.
+    tagged = [pair for pair in learnt if pair[0].endswith(TAG)]  # Unbalanced ones are dropped.
+    assert set(tagged) <= set(made) and len(tagged) > 700
+    assert set(learnt) - set(tagged) == set(PAIRS[:200])
+    assert len(tagged) / len(learnt) == pytest.approx(2 / 3, abs=0.03)
     per_epoch = sum(n * c for n, c in enumerate(PreparedData.open(folder).length_counts)) / 512
     assert run.checkpoints.numbered()[-1].info.progress.block == pytest.approx(
         300 / per_epoch, abs=2

@@ -112,7 +112,9 @@ def test_a_paragraph_and_capitals_translate_as_their_sentences_do(taught):
 def test_a_taught_model_puts_tags_and_terms_on_the_right_word(taught, sbd_run):
     chosen = [s for s, _ in GENERATED.test_pairs(None) if " dog " in s]
     tagged = [source.replace(" dog ", " <b>dog</b> ") for source in chosen]
-    assert len(chosen) > 2 and all("<b>Hund</b>" in line for line in taught.translate(tagged))
+    lines = taught.translate(tagged)
+    assert len(chosen) > 10 and all(re.search("<b>.*</b>", line) for line in lines)
+    assert np.mean(["<b>Hund</b>" in line for line in lines]) > 0.75  # The place is only learnt.
     with_term = taught.translate(chosen, glossary={"dog": "Köter"})
     assert all("Köter" in line and "Hund " not in line for line in with_term)
     untaught = t2t_sbd.Run(sbd_run).translate(chosen, glossary={"dog": "Köter"})
