@@ -34,10 +34,7 @@ def small_products(a: Tensor, b: Tensor, *, flip_b: bool = False) -> Tensor:
     oneDNN would compile a kernel for each shape, in ten times the time that it then runs. It
     leaves this op to Eigen.
     """
-    if not flip_b:
-        return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype)
-    # Eigen is slow to read many keys transposed, so it is given the few queries that way.
-    return tf.linalg.matrix_transpose(tf.raw_ops.BatchMatMulV3(x=b, y=a, Tout=a.dtype, adj_y=True))
+    return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype, adj_y=flip_b)
 
 
 def softmax(x: Tensor) -> Tensor:
