@@ -64,7 +64,7 @@ def _best_in_blocks(
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Return the best totals [batch, count], and their places among a sentence's beam * vocab.
 
-    They lie in the blocks with the best maxima, which takes a sixth of the time of tf.math.top_k.
+    They lie in the blocks with the best maxima, so tf.math.top_k need not read the others.
     """
     beam, vocab = so_far.shape[1], probabilities.shape[1]
     size = max(divisor for divisor in range(1, 49) if vocab % divisor == 0)
