@@ -23,7 +23,8 @@ Translate = Callable[[list[str]], list[str]]
 
 _CPU_ONLY = {"CUDA_VISIBLE_DEVICES": ""}
 _PEERS = ["CTranslate2, a worker a core", "CTranslate2, one worker"]
-_SYSTEMS = [*_PEERS, "CTranslate2 in int8", "Translator", "SavedModel", "decoder"]
+_NARROW = "Translator in bfloat16"
+_SYSTEMS = [*_PEERS, "CTranslate2 in int8", "Translator", "SavedModel", "decoder", _NARROW]
 _SMALL = 160  # sentences of the first file, for the small requests
 
 
@@ -58,10 +59,11 @@ def _load(system: str, run: Path, work: Path) -> Translate:
         workers = 1 if system == _PEERS[1] else usable_cores()
         return _ctranslate2(run, work, workers, "int8" if "int8" in system else "float32")
     start_tensorflow()
-    if system == "Translator":
+    if system.startswith("Translator"):
         from t2t_sbd import Translator
 
-        return Translator.load(run).translate
+        precision = "bfloat16" if system == _NARROW else "float32"
+        return Translator.load(run, precision=precision).translate
     from t2t_sbd.export.saved_model import SavedTranslator
 
     model = SavedTranslator(work / "saved_model")

@@ -15,8 +15,8 @@ from benchmarks.compiled_step import AsOnGpus
 from t2t_sbd import registry
 from t2t_sbd.data.batch import Batch
 from t2t_sbd.data.bpe import learn_bpe
+from t2t_sbd.decoding.choice import make_search
 from t2t_sbd.decoding.options import DecodeOptions
-from t2t_sbd.decoding.two_way import make_search
 from t2t_sbd.errors import UserError
 from t2t_sbd.layers import kernels
 from t2t_sbd.layers.context import Context

@@ -126,6 +126,15 @@ def test_cached_search_scores_equal_uncached_scoring(name):
     np.testing.assert_allclose(log_probs / penalty, found[2][rows, beams][keep], atol=2e-5)
 
 
+def test_search_in_bfloat16_stays_near_float32(name):
+    model, search = searcher(name)
+    options = search.python_function._options.replace(precision="bfloat16")
+    narrow = type(search.python_function)(model, options, [False] * VOCAB)
+    found = tf.function(narrow, search.input_signature, autograph=False)(pad(SOURCES))
+    errors = np.abs(found.scores - search(pad(SOURCES)).scores)[:, 0]
+    assert 0 < np.median(errors) < 0.1
+
+
 def test_batched_search_equals_searching_alone(name):
     _, search = searcher(name)
     together = search(pad(SOURCES))

@@ -53,11 +53,11 @@ class Recurrent:
             rng.normal(size=shape).astype("float32") for shape in [(SMALL, 5), (5, 5), (5, SMALL)]
         )
 
-    def encode(self, source):
+    def encode(self, source, context=None):
         real = tf.cast(source > 0, tf.float32)[:, :, None]
         return {"state": PerBeam(tf.reduce_sum(tf.gather(self.inputs, source) * real, 1, True))}
 
-    def step(self, ids, positions, bias, cache):
+    def step(self, ids, positions, bias, cache, context=None):
         assert cache["state"].value.shape[2] == 5
         state = tf.tanh(cache["state"].value @ self.mix + tf.gather(self.inputs, ids))
         return tf.reshape(state @ self.out, [-1, SMALL]), {"state": PerBeam(state)}

@@ -13,10 +13,11 @@ from t2t_sbd.data.batch import pad
 from t2t_sbd.data.problem import Pair
 from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.alignment import alignment_weights
+from t2t_sbd.decoding.choice import make_search
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.results import PairScore, Translation
 from t2t_sbd.decoding.scoring import token_log_probs
-from t2t_sbd.decoding.two_way import make_search
+from t2t_sbd.decoding.tracing import traced
 from t2t_sbd.decoding.words import Reading
 from t2t_sbd.errors import UserError
 from t2t_sbd.models.base import Searchable
@@ -25,8 +26,6 @@ from t2t_sbd.text.checks import tidy
 from t2t_sbd.tokens import EOS
 
 MAX_SCORED_PIECES = 2048
-_LEAST_SHARED = 4
-"""A few sentences are shared out among the lanes too, but not in batches smaller than this."""
 _SCORED_TOKENS = 2048  # in one batch, whose logits are all in memory
 _IDS = tf.TensorSpec([None, None], tf.int32)
 
@@ -39,14 +38,11 @@ class Engine:
         self.vocabulary = vocabulary
         self.options = options
         search = make_search(model, options, vocabulary)
-        self._search = tf.function(search, input_signature=[_IDS], autograph=False)
-        self._continue = tf.function(search, input_signature=[_IDS] * 2, autograph=False)
-        self._log_probs = tf.function(
-            functools.partial(token_log_probs, model), input_signature=[_IDS] * 2, autograph=False
-        )
-        self._attention = tf.function(
-            functools.partial(alignment_weights, model), input_signature=[_IDS] * 2, autograph=False
-        )
+        self._search = traced(search, _IDS)
+        self._continue = traced(search, _IDS, _IDS)
+        self._log_probs = traced(functools.partial(token_log_probs, model), _IDS, _IDS)
+        self._attention = traced(functools.partial(alignment_weights, model), _IDS, _IDS)
+        self._lanes = ThreadPoolExecutor(LANES)
 
     def search(self, texts: Sequence[str], prefixes: Sequence[str]) -> list[list[Translation]]:
         """Return each text's best translation or, under `return_beams`, all of them."""
@@ -58,9 +54,8 @@ class Engine:
                 raise UserError(f"A prefix has over {self.options.max_input_size - 1} pieces.")
         results = {}
         lengths = [len(ids) for ids in sources]
-        most = min(self.options.batch_size, max(_LEAST_SHARED, math.ceil(len(lengths) / LANES)))
-        batches = list(_batches(lengths, most, self.options.batch_tokens))
-        for rows, hypotheses in _in_lanes(function, batches, *sides):
+        batches = list(_batches(lengths, self.options.batch_size, self.options.batch_tokens))
+        for rows, hypotheses in self._in_lanes(function, batches, *sides):
             found = [x.numpy()[:, : self.options.results] for x in hypotheses]
             for row, ids, lengths, scores, ended in zip(rows, *found, strict=True):
                 texts = self.vocabulary.decode([i[:n] for i, n in zip(ids, lengths, strict=True)])
@@ -80,7 +75,7 @@ class Engine:
                 f"Pair {longest.index(max(longest)) + 1} has {max(longest)} pieces on a side; "
                 f"at most {MAX_SCORED_PIECES} can be scored."
             )
-        totals = [float(row.sum()) for row in _by_pair(self._log_probs, *sides)]
+        totals = [float(row.sum()) for row in self._by_pair(self._log_probs, *sides)]
         return [
             PairScore(total, len(ids), total / self.options.length_penalty(len(ids)))
             for total, ids in zip(totals, sides[1], strict=True)
@@ -89,7 +84,7 @@ class Engine:
     def read(self, pairs: Sequence[Pair]) -> list[Reading]:
         """Return the model's attention and log-probabilities on pairs that it wrote itself."""
         sides = self._encode([pair[0] for pair in pairs], [pair[1] for pair in pairs])
-        found = [_by_pair(function, *sides) for function in (self._attention, self._log_probs)]
+        found = [self._by_pair(function, *sides) for function in (self._attention, self._log_probs)]
         readings = []
         for source, target, attention, log_probs in zip(*sides, *found, strict=True):
             ours, theirs = (
@@ -102,41 +97,45 @@ class Engine:
     def _encode(self, *sides: Sequence[str]) -> list[list[list[int]]]:
         return [[[*ids, EOS] for ids in self.vocabulary.encode(texts)] for texts in sides]
 
+    def _by_pair(self, function: Any, *sides: Sequence[Sequence[int]]) -> list[np.ndarray]:
+        """Return each pair's row, with its padding, of what a function of both sides gives."""
+        lengths = [max(map(len, pair)) for pair in zip(*sides, strict=True)]
+        batches = list(_batches(lengths, rows=len(lengths), tokens=_SCORED_TOKENS))
+        found: dict[int, np.ndarray] = {}
+        for rows, values in self._in_lanes(function, batches, *sides):
+            found |= dict(zip(rows, values.numpy(), strict=True))
+        return [found[row] for row in range(len(lengths))]
 
-def _by_pair(function: Any, *sides: Sequence[Sequence[int]]) -> list[np.ndarray]:
-    """Return each pair's row, with its padding, of what a function of source and target gives."""
-    lengths = [max(map(len, pair)) for pair in zip(*sides, strict=True)]
-    batches = list(_batches(lengths, rows=len(lengths), tokens=_SCORED_TOKENS))
-    found: dict[int, np.ndarray] = {}
-    for rows, values in _in_lanes(function, batches, *sides):
-        found |= dict(zip(rows, values.numpy(), strict=True))
-    return [found[row] for row in range(len(lengths))]
+    def _in_lanes(
+        self, function: Any, batches: list[list[int]], *sides: Sequence[Sequence[int]]
+    ) -> list[tuple[list[int], Any]]:
+        """Return each batch of indices with what a `traced` function gives for those rows.
+
+        An interruption cancels the batches that have not begun.
+        """
+        graph = function()
+
+        def call(rows: list[int]) -> Any:
+            return graph(*(tf.constant(pad([side[row] for row in rows])) for side in sides))
+
+        run: Any = self._lanes.map if len(batches) > 1 else map
+        try:
+            return list(zip(batches, run(call, batches), strict=True))
+        except tf.errors.ResourceExhaustedError:
+            raise UserError(
+                "Translation ran out of memory. Lower batch_size or, if a trainer holds the GPU, "
+                "set CUDA_VISIBLE_DEVICES= to use the CPU."
+            ) from None
 
 
 def _batches(lengths: Sequence[int], rows: int, tokens: int) -> Iterator[list[int]]:
-    """Yield indices in batches of similar length, longest first."""
+    """Yield indices in batches of similar length, longest first, and at least one for each lane."""
     order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    # The first lane gets fewer pieces than the others, since it takes the most steps.
+    shares = sum(lengths) * np.arange(1, LANES) / LANES - max(lengths, default=0)
     start = 0
-    while start < len(order):
-        size = int(max(1, min(rows, tokens / lengths[order[start]])))
-        yield order[start : start + size]
-        start += size
-
-
-def _in_lanes(function: Any, batches: list[list[int]], *sides: Sequence[Sequence[int]]) -> Any:
-    """Return each batch of indices with what a tf.function gives for those rows of the sides."""
-
-    def call(rows: list[int]) -> Any:
-        return function(*(pad([side[row] for row in rows]) for side in sides))
-
-    function.get_concrete_function()  # It is traced here, not by two lanes at once.
-    lanes = ThreadPoolExecutor(LANES)
-    try:
-        return list(zip(batches, lanes.map(call, batches), strict=True))
-    except tf.errors.ResourceExhaustedError:
-        raise UserError(
-            "Translation ran out of memory. Lower batch_size or, if a trainer holds the GPU, "
-            "set CUDA_VISIBLE_DEVICES= to use the CPU."
-        ) from None
-    finally:
-        lanes.shutdown(cancel_futures=True)  # An interruption waits only for the running batches.
+    for end in [*np.searchsorted(np.cumsum([lengths[i] for i in order]), shares) + 1, len(order)]:
+        while start < min(end, len(order)):
+            size = int(max(1, min(rows, end - start, tokens / lengths[order[start]])))
+            yield order[start : start + size]
+            start += size

@@ -1,12 +1,13 @@
 """Several models that search sees as one."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from t2t_sbd.errors import UserError
+from t2t_sbd.layers.context import Context
+from t2t_sbd.layers.kernels import log_probability
 from t2t_sbd.models.base import Searchable
 
 
@@ -21,16 +22,16 @@ class Ensemble:
         self.right_to_left = members[0].right_to_left
         self.two_way = members[0].two_way
 
-    def encode(self, source: tf.Tensor) -> tuple[Any, ...]:
+    def encode(self, source: tf.Tensor, context: Context) -> tuple[Any, ...]:
         """Return every member's cache."""
-        return tuple(member.encode(source) for member in self._members)
+        return tuple(member.encode(source, context) for member in self._members)
 
     def step(
-        self, ids: tf.Tensor, positions: tf.Tensor, bias: tf.Tensor, cache: tuple[Any, ...]
+        self, ids: tf.Tensor, positions: tf.Tensor, bias: tf.Tensor, cache: Any, context: Context
     ) -> tuple[tf.Tensor, tuple[Any, ...]]:
         """Advance every member, and return the log of their mean probabilities."""
         steps = [
-            member.step(ids, positions, bias, own)
+            member.step(ids, positions, bias, own, context)
             for member, own in zip(self._members, cache, strict=True)
         ]
         return _log_mean([logits for logits, _ in steps]), tuple(own for _, own in steps)
@@ -45,5 +46,5 @@ class Ensemble:
 
 
 def _log_mean(logits: list[tf.Tensor]) -> tf.Tensor:
-    log_probs = tf.stack([tf.nn.log_softmax(each) for each in logits])
-    return tf.reduce_logsumexp(log_probs, axis=0) - math.log(len(logits))
+    probabilities = [tf.nn.softmax(tf.cast(each, tf.float32)) for each in logits]
+    return log_probability(tf.add_n(probabilities) / len(logits))

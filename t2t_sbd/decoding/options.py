@@ -58,6 +58,12 @@ class DecodeOptions(Settings):
     batch_size: int = setting(
         64, "The most sentences searched together; it changes no result.", least=1, below=2**20
     )
+    precision: str = setting(
+        "float32",
+        "Of search's matrix products. bfloat16 is faster on hardware that has it, and far slower "
+        "elsewhere; it moves scores by some hundredths, and so changes some translations.",
+        choices=("float32", "bfloat16"),
+    )
     process_text: bool = setting(
         True,
         "Use the text pipeline. False sends each line to the model as it is.",

@@ -1,6 +1,5 @@
 """The two ways from texts to a selector and back: through the text pipeline, or as they are."""
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from t2t_sbd.decoding.alignment import Aligner
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.results import Translation
 from t2t_sbd.decoding.selectors import Selector
+from t2t_sbd.decoding.tracing import traced
 from t2t_sbd.models.base import Searchable
 from t2t_sbd.text.checks import split_to_fit
 from t2t_sbd.text.pipeline import PREPARED_SPEC, Pipeline
@@ -83,13 +83,16 @@ class Processed:
         self._selector = selector
         self._pipeline = pipeline
         aligner = Aligner(model, vocabulary, pipeline.tokenizer)
-        restore = functools.partial(pipeline.restore, locate=aligner)
-        self._prepare = tf.function(pipeline.prepare, [_STRINGS], autograph=False)
-        self._restore = tf.function(restore, [PREPARED_SPEC, _STRINGS], autograph=False)
+        self._prepare = traced(pipeline.prepare, _STRINGS)
+        self._restore = traced(
+            lambda prepared, outputs: pipeline.restore(prepared, outputs, aligner),
+            PREPARED_SPEC,
+            _STRINGS,
+        )
 
     def __call__(self, texts: Sequence[str]) -> list[list[Routed]]:
         """Return each text's translations. The k-th is made of each sentence's k-th."""
-        prepared = self._prepare(tf.constant(texts, tf.string))
+        prepared = self._prepare()(tf.constant(texts, tf.string))
         sources = [source.decode() for source in prepared.sources.numpy()]
         worded = prepared.worded.numpy().nonzero()[0].tolist()
         beams = self._selector.search([sources[i] for i in worded], [""] * len(worded))
@@ -104,7 +107,7 @@ class Processed:
             kth = {index: beams[min(rank, len(beams) - 1)] for index, beams in found.items()}
             outputs = [kth[index].text if index in kth else "" for index in range(len(rows))]
             strings = tf.constant(outputs, tf.string)
-            restored, used = (each.numpy() for each in self._restore(prepared, strings))
+            restored, used = (each.numpy() for each in self._restore()(prepared, strings))
             kth = {index: beam for index, beam in kth.items() if used[index]}
             for result, own, count in zip(results, members, counts, strict=True):
                 if rank < count:

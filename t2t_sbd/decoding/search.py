@@ -13,6 +13,7 @@ the hypotheses, and so waits for the device once a step.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,10 +26,13 @@ from t2t_sbd.decoding.proposals import IMPOSSIBLE, Candidates
 from t2t_sbd.decoding.pruning import prune
 from t2t_sbd.errors import UserError
 from t2t_sbd.layers.beams import map_per_beam
-from t2t_sbd.layers.kernels import growing_loop, on_host
+from t2t_sbd.layers.context import Context, Searching
+from t2t_sbd.layers.kernels import growing_loop, here, on_host
 from t2t_sbd.layers.order import HIDDEN
 from t2t_sbd.models.base import Searchable
 from t2t_sbd.tokens import EOS, PAD
+
+_LENGTH_MULTIPLE = 4  # of sources, since oneDNN compiles the encoder's kernels for each shape
 
 
 class Hypotheses(NamedTuple):
@@ -97,7 +101,12 @@ class Search:
         assert source.shape[0] is None, "the batch size must not be static"
         if prefix is not None and self._model.right_to_left:
             raise UserError("A right-to-left model writes the start last, so takes no prefix.")
-        cache = map_per_beam(lambda x: tf.repeat(x, self._beam, 1), self._model.encode(source))
+        precision = self._options.precision
+        with on_host():
+            padded = tf.pad(source, [[0, 0], [0, -tf.shape(source)[1] % _LENGTH_MULTIPLE]])
+        cache = self._model.encode(padded, Context(precision))
+        cache = map_per_beam(lambda x: tf.repeat(x, self._beam, 1), cache)
+        advance = partial(self._advance, Context(precision, search=Searching(self._beam, here())))
         with on_host():
             rows = self._start(source, prefix, cache)
             results = self._nothing(tf.size(rows.index), tf.reduce_max(rows.limit))
@@ -107,7 +116,7 @@ class Search:
                 return ~tf.reduce_any(rows.done)
 
         def until_some_are_done(step: tf.Tensor, rows: Rows, results: Hypotheses) -> Any:
-            step, rows = growing_loop(none_is_done, self._advance, step, rows)
+            step, rows = growing_loop(none_is_done, advance, step, rows)
             with on_host():
                 results, staying = self._retire(step, rows, results), tf.where(~rows.done)[:, 0]
                 rest = _some(rows._replace(cache=()), staying)
@@ -125,6 +134,8 @@ class Search:
 
     def _in_reading_order(self, results: Hypotheses) -> Hypotheses:
         ids = results.ids[:, :, : tf.reduce_max(results.lengths)]
+        if not (self._model.right_to_left or self._model.two_way):
+            return results._replace(ids=ids)
         lengths = results.lengths * tf.cast(self._backward(tf.shape(ids)[0])[:, None], tf.int32)
         flat = tf.reshape(ids, [tf.size(lengths), tf.shape(ids)[2]])
         flat = tf.reverse_sequence(flat, tf.reshape(lengths, [-1]), 1, 0)
@@ -178,13 +189,15 @@ class Search:
             ended=tf.zeros(shape, tf.bool),
         )
 
-    def _advance(self, step: tf.Tensor, rows: Rows) -> tuple[tf.Tensor, Rows]:
+    def _advance(self, context: Context, step: tf.Tensor, rows: Rows) -> tuple[tf.Tensor, Rows]:
         """Give every live hypothesis one more token."""
         with on_host():
             lineage = tf.concat([rows.live.lineage, self._new_keys(rows.live.log_probs)], axis=2)
             live = rows.live._replace(lineage=lineage)
-        logits, cache = self._model.step(live.last, step, live.lineage[:, None], rows.cache)
-        candidates = self._propose(step, logits, live, rows.given)
+        logits, cache = self._model.step(
+            live.last, step, live.lineage[:, None], rows.cache, context
+        )
+        candidates = self._propose(step, tf.cast(logits, tf.float32), live, rows.given)
         with on_host():
             finished = self._finish(step, live, candidates, rows.finished)
             live, parents = self._continue(live, candidates)

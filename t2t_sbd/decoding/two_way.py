@@ -1,11 +1,10 @@
-"""Beam search from both ends at once (Zhou, Zhang and Zong 2019), and the choice of a search."""
+"""Beam search from both ends at once (Zhou, Zhang and Zong 2019)."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from t2t_sbd.data.vocabulary import Vocabulary
 from t2t_sbd.decoding.constraints import Constraints
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.proposals import IMPOSSIBLE
@@ -14,13 +13,6 @@ from t2t_sbd.errors import UserError
 from t2t_sbd.layers.beams import partners, side_by_side
 from t2t_sbd.layers.order import HIDDEN
 from t2t_sbd.models.base import Searchable
-
-
-def make_search(model: Searchable, options: DecodeOptions, vocabulary: Vocabulary) -> Search:
-    """Return the search that a model needs, which has constraints if text is processed."""
-    constraints = Constraints.of(vocabulary) if options.process_text else None
-    kind = TwoWaySearch if model.two_way else Search
-    return kind(model, options, vocabulary.blank, constraints)
 
 
 class TwoWaySearch(Search):

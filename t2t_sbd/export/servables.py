@@ -8,10 +8,10 @@ import tensorflow_text
 from t2t_sbd.data.subwords import SubwordVocabulary
 from t2t_sbd.data.vocabulary import SPACES, Vocabulary
 from t2t_sbd.decoding.alignment import Aligner
+from t2t_sbd.decoding.choice import make_search
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.processing import Processing
 from t2t_sbd.decoding.search import Hypotheses, length_limit
-from t2t_sbd.decoding.two_way import make_search
 from t2t_sbd.errors import UserError
 from t2t_sbd.models.base import TranslationModel
 from t2t_sbd.runtime import LANES, muted

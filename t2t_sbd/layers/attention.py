@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, NamedTuple
 
+import numpy as np
 from keras import ops
 
 from t2t_sbd.hyperparameters import HParams
@@ -70,21 +71,37 @@ class Attention(Layer):
         x = ops.reshape(x, (batch, -1, parts, self._heads, self._depth))
         return ops.unstack(ops.transpose(x, (2, 0, 3, 1, 4)), num=parts)
 
+    def _split_queries(self, x: Tensor, parts: int, bias: Tensor, context: Context) -> list[Tensor]:
+        """Return `_split_heads` of x [batch * queries, parts * hidden]."""
+        if not context.search:
+            return self._split_heads(x, parts, ops.shape(bias)[0])
+        order = _places(context.search.beams, parts * self._heads).T
+        x = kernels.reorder(x, order, self._depth)
+        return ops.split(x, parts, axis=1) if parts > 1 else [x]
+
+    def _join_heads(self, x: Tensor, context: Context) -> Tensor:
+        """[batch, heads, queries, depth] -> [batch * queries, hidden]."""
+        if context.search:
+            x = kernels.reorder(x, _places(self._heads, context.search.beams).T, self._depth)
+        else:
+            x = ops.transpose(x, (0, 2, 1, 3))
+        return ops.reshape(x, (-1, self._heads * self._depth))
+
     def mix(
         self, queries: Tensor, seen: KeyValues, bias: Tensor, context: Context
     ) -> tuple[Tensor, Tensor]:
         """Return each head's result [batch, heads, queries, depth], and the attention weights."""
-        product: Any = kernels.product if context.training else kernels.small_products
+        product: Any = kernels.small_products if context.search else kernels.product
+        softmax = kernels.small_softmax if context.search else kernels.softmax
         scores = ops.cast(product(queries, seen.keys, flip_b=True), "float32")
-        weights = kernels.softmax(scores * self._depth**-0.5 + bias)
+        weights = softmax(scores * self._depth**-0.5 + bias)
         return product(context.cast(context.dropout(weights, self._dropout)), seen.values), weights
 
     def _attend(
         self, queries: Tensor, seen: KeyValues, bias: Tensor, context: Context
     ) -> tuple[Tensor, Tensor]:
         mixed, weights = self.mix(queries, seen, bias, context)
-        mixed = ops.reshape(ops.transpose(mixed, (0, 2, 1, 3)), (-1, self._heads * self._depth))
-        return self.merge(mixed, context=context), weights
+        return self.merge(self._join_heads(mixed, context), context=context), weights
 
 
 class SelfAttention(Attention):
@@ -104,7 +121,7 @@ class SelfAttention(Attention):
         projected = self.qkv(x, context=context)
         if view.rotation:
             projected = view.rotation(projected)
-        queries, keys, values = self._split_heads(projected, 3, ops.shape(view.bias)[0])
+        queries, keys, values = self._split_queries(projected, 3, view.bias, context)
         if past is not None:
             keys = ops.concatenate([past.keys, keys], axis=2)
             values = ops.concatenate([past.values, values], axis=2)
@@ -133,8 +150,12 @@ class CrossAttention(Attention):
 
     def call(self, x: Tensor, *, memory: Projected, context: Context) -> tuple[Tensor, Tensor]:
         """Return the result for x [batch * queries, hidden] in its shape, and the weights."""
-        (queries,) = self._split_heads(self.q(x, context=context), 1, ops.shape(memory.bias)[0])
+        (queries,) = self._split_queries(self.q(x, context=context), 1, memory.bias, context)
         return self._attend(queries, memory.seen, memory.bias, context)
+
+
+def _places(rows: int, columns: int) -> np.ndarray:
+    return np.arange(rows * columns, dtype="int32").reshape(rows, columns)
 
 
 def _projection(hparams: HParams, fused: int) -> Dense:

@@ -2,9 +2,10 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
+import keras
 from keras import ops
 
 from t2t_sbd.layers import kernels
@@ -12,6 +13,15 @@ from t2t_sbd.layers.kernels import Tensor
 
 _MASK_ROWS = 256
 _SITES = 256  # whose seeds are made at once
+
+
+class Searching(NamedTuple):
+    """What lets a layer run faster in the steps of a search. It changes no result."""
+
+    beams: int
+    """The queries of each sentence."""
+    beforehand: Callable[[], Any]
+    """`kernels.here()` as it was before the first step."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,6 +37,9 @@ class Context:
     """Whether the batch's second half repeats its first, for R-Drop to compare them."""
     on_gpu: bool = False
     """Whether memory traffic and launches cost more than random numbers and large arrays do."""
+    search: Searching | None = None
+    """Only the steps of a search have it."""
+    _matrices: dict[tuple[int, bool], Tensor] = dataclasses.field(default_factory=dict)
     _draws: Iterator[int] = dataclasses.field(default_factory=itertools.count)
     _seeds: dict[int, Tensor] = dataclasses.field(default_factory=dict)
     _mask_tables: dict[tuple[float, int], Tensor] = dataclasses.field(default_factory=dict)
@@ -39,6 +52,16 @@ class Context:
     def cast(self, x: Tensor) -> Tensor:
         """Return x in the type of matrix products."""
         return ops.cast(x, self.dtype)
+
+    def project(self, x: Tensor, matrix: keras.Variable, *, flip: bool = False) -> Tensor:
+        """Return x @ matrix, or x @ matrix^T. A search casts and transposes each matrix once."""
+        if self.search is None or not (flip or matrix.dtype != self.dtype):
+            return kernels.product(self.cast(x), self.cast(matrix), flip_b=flip)
+        if (id(matrix), flip) not in self._matrices:
+            with self.search.beforehand():
+                ready = self.cast(matrix)
+                self._matrices[id(matrix), flip] = ops.transpose(ready) if flip else ready
+        return kernels.product(self.cast(x), self._matrices[id(matrix), flip])
 
     def uniform(self, shape: Any) -> Tensor:
         """Return fresh float32 numbers in [0, 1)."""

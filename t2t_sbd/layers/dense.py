@@ -27,7 +27,7 @@ class Dense(Layer):
         self.bias = self.add_weight(shape=(fused * outputs,), initializer="zeros") if bias else None
 
     def call(self, x: Tensor, *, context: Context) -> Tensor:
-        y = kernels.product(context.cast(x), context.cast(self.kernel))
+        y = context.project(x, self.kernel)
         return y if self.bias is None else kernels.add_bias(y, context.cast(self.bias))
 
 

@@ -78,7 +78,7 @@ class Embedding(Layer):
 
     def logits(self, states: Tensor, context: Context) -> Tensor:
         """Map states [tokens, hidden] to [tokens, vocab], with no scale and no bias."""
-        return kernels.product(context.cast(states), context.cast(self.output_matrix), flip_b=True)
+        return context.project(states, self.output_matrix, flip=True)
 
     def _embed(
         self, matrix: Tensor, ids: Tensor, signal: Tensor | None, context: Context

@@ -1,8 +1,10 @@
 """The only TensorFlow ops in the layers: those that keras.ops lacks or makes slow."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 from keras import tree
 from tensorflow.python.eager import record
@@ -29,12 +31,35 @@ def product(a: Tensor, b: Tensor, *, flip_a: bool = False, flip_b: bool = False)
 
 
 def small_products(a: Tensor, b: Tensor, *, flip_b: bool = False) -> Tensor:
-    """Return `product` for search's attention, whose shapes are new at every step.
+    """Return `product` of a [batch, heads, beams, n] for a step of search, one beam at a time.
 
-    oneDNN would compile a kernel for each shape, in ten times the time that it then runs. It
-    leaves this op to Eigen.
+    The shapes are new at every step. oneDNN would compile a kernel for each, in ten times the time
+    that it then runs, but leaves this op to Eigen. Eigen would copy a long b into a layout of its
+    own, in several times what the product takes, but does not for a single row.
     """
-    return tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype, adj_y=flip_b)
+    a, b = tf.expand_dims(a, 3), tf.expand_dims(b, 2)
+    return tf.squeeze(tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype, adj_y=flip_b), 3)
+
+
+def small_softmax(x: Tensor) -> Tensor:
+    """Return `softmax` for a step of search, without oneDNN.
+
+    Its kernels for all those shapes would also push the dense layers' out of its cache.
+    """
+    return tf.exp(tf.nn.log_softmax(x))
+
+
+def reorder(x: Tensor, order: np.ndarray, width: int) -> Tensor:
+    """Read x as [batch, order's range, width], and return [batch, *order.shape, width].
+
+    It is a transposition for which oneDNN compiles no kernel.
+    """
+    return tf.gather(tf.reshape(x, (-1, order.size, width)), order, axis=1)
+
+
+def here() -> Callable[[], AbstractContextManager[Any]]:
+    """Return a context in which the body of a later loop can put ops here, to run only once."""
+    return tf.compat.v1.get_default_graph().as_default
 
 
 def softmax(x: Tensor) -> Tensor:
@@ -44,8 +69,12 @@ def softmax(x: Tensor) -> Tensor:
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """Map logits [tokens, vocab] and labels [tokens] to -log P of each label, 85 at the most."""
-    likelihood = pick(softmax(tf.cast(logits, tf.float32)), labels[:, None])[:, 0]
-    return -tf.math.log(tf.maximum(likelihood, 1e-37))  # Softmax is faster than log_softmax.
+    return -log_probability(pick(softmax(tf.cast(logits, tf.float32)), labels[:, None])[:, 0])
+
+
+def log_probability(x: Tensor) -> Tensor:
+    """Return the logarithm of what softmax gave, -85 at the least. log_softmax is slower."""
+    return tf.math.log(tf.maximum(x, 1e-37))
 
 
 def add_bias(x: Tensor, bias: Tensor) -> Tensor:

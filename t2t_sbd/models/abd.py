@@ -14,7 +14,7 @@ from t2t_sbd.layers.order import padding_bias, teacher_forcing
 from t2t_sbd.layers.stacks import Cache, Decoder
 from t2t_sbd.losses.chunked import Losses
 from t2t_sbd.models.phases import Phase, Point
-from t2t_sbd.models.r2l import BackwardPart
+from t2t_sbd.models.r2l import Part
 from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.registry import register_model
 from t2t_sbd.tokens import EOS, PAD
@@ -45,9 +45,9 @@ class TransformerAbd(Transformer):
         self.backward_decoder = Decoder(hparams, block=self.block_class)
         self.supports_jit = False  # XLA cannot compile the draft, which grows in a loop.
 
-    def backward_model(self) -> BackwardPart:
+    def backward_model(self) -> Part:
         """Return the decoder that writes the draft."""
-        return BackwardPart(self, self.backward_decoder)
+        return Part.backward(self, self.backward_decoder)
 
     def phase(self, point: Point) -> Phase:
         """Weigh both decoders alike."""

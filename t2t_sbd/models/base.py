@@ -37,10 +37,10 @@ class Searchable(Protocol):
     @property
     def two_way(self) -> bool: ...
 
-    def encode(self, source: Tensor) -> Any: ...
+    def encode(self, source: Tensor, context: Context) -> Any: ...
 
     def step(
-        self, ids: Tensor, positions: Tensor, bias: Tensor, cache: Any
+        self, ids: Tensor, positions: Tensor, bias: Tensor, cache: Any, context: Context
     ) -> tuple[Tensor, Any]: ...
 
     def logits(self, source: Tensor, target: Tensor) -> Tensor: ...
@@ -163,9 +163,7 @@ class TranslationModel(keras.Model):
 
         A model with a state for each beam overrides this, to run its recurrence over the target.
         """
-        forcing = teacher_forcing(target, self.right_to_left)
-        flat, _ = self.step(*forcing, self.encode(source, context), context)
-        return ops.reshape(flat, (*ops.shape(target), self.vocab_size))
+        return forced_logits(self, source, target, context)
 
     def attention(self, source: Tensor, target: Tensor) -> Tensor:
         """Return how much each target token draws on each source token, [batch, target, source].
@@ -262,6 +260,13 @@ class TranslationModel(keras.Model):
 
     def _unbuilt_layers(self) -> list[keras.Layer]:
         return [layer for layer in self._flatten_layers() if not layer.built]
+
+
+def forced_logits(model: Searchable, source: Tensor, target: Tensor, context: Context) -> Tensor:
+    """Return `logits` from one `step` whose queries are the whole target."""
+    forcing = teacher_forcing(target, model.right_to_left)
+    flat, _ = model.step(*forcing, model.encode(source, context), context)
+    return ops.reshape(flat, (*ops.shape(target), model.vocab_size))
 
 
 def build_model(hparams: HParams, vocab_size: int) -> TranslationModel:

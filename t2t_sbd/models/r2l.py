@@ -1,13 +1,14 @@
 """The right-to-left Transformer, alone or as a part of another model."""
 
+import dataclasses
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from keras import ops
-
-from t2t_sbd.layers.context import INFERENCE
+from t2t_sbd.layers.context import INFERENCE, Context
 from t2t_sbd.layers.kernels import Tensor
-from t2t_sbd.layers.order import teacher_forcing
-from t2t_sbd.layers.stacks import Decoder
+from t2t_sbd.layers.stacks import Cache, Decoded, Decoder
+from t2t_sbd.models.base import forced_logits
 from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.registry import register_model
 
@@ -19,30 +20,41 @@ class TransformerR2l(Transformer):
     right_to_left = True
 
 
-class BackwardPart:
-    """A model's encoder with its right-to-left decoder, which search can use. It copies nothing."""
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """A model's encoder with one of its decoders, which search can use. It copies nothing."""
 
-    right_to_left, two_way = True, False
+    model: Transformer
+    decoder: Decoder
+    right_to_left: bool
+    advance: Callable[[Tensor, Tensor, Tensor, Cache, Context], Decoded]
+    """Runs that decoder on the arguments of `step`."""
+    two_way = False
 
-    def __init__(self, model: Transformer, decoder: Decoder) -> None:
-        self.vocab_size = model.vocab_size
-        self._model = model
-        self._decoder = decoder
+    @classmethod
+    def backward(cls, model: Transformer, decoder: Decoder) -> "Part":
+        """Return the part with an ordinary right-to-left decoder."""
+        return cls(model, decoder, True, partial(model.advance, decoder))
 
-    def encode(self, source: Tensor) -> Any:
+    @property
+    def vocab_size(self) -> int:
+        return self.model.vocab_size
+
+    def encode(self, source: Tensor, context: Context = INFERENCE) -> Any:
         """Return the cache before the first step."""
-        return self._decoder.start([self._model.read_source(source, INFERENCE)], INFERENCE)
+        return self.decoder.start([self.model.read_source(source, context)], context)
 
-    def step(self, ids: Tensor, positions: Tensor, bias: Tensor, cache: Any) -> tuple[Tensor, Any]:
+    def step(
+        self, ids: Tensor, positions: Tensor, bias: Tensor, cache: Any, context: Context = INFERENCE
+    ) -> tuple[Tensor, Any]:
         """Run the decoder on one more token for each query."""
-        decoded = self._model.advance(self._decoder, ids, positions, bias, cache, INFERENCE)
-        return self._model.embedding.logits(decoded.states, INFERENCE), decoded.cache
+        decoded = self.advance(ids, positions, bias, cache, context)
+        return self.model.embedding.logits(decoded.states, context), decoded.cache
 
-    def logits(self, source: Tensor, target: Tensor) -> Tensor:
+    def logits(self, source: Tensor, target: Tensor, context: Context = INFERENCE) -> Tensor:
         """Return [batch, length, vocab], in which slot t predicts token t of the target."""
-        flat, _ = self.step(*teacher_forcing(target, right_to_left=True), self.encode(source))
-        return ops.reshape(flat, (*ops.shape(target), self.vocab_size))
+        return forced_logits(self, source, target, context)
 
     def attention(self, source: Tensor, target: Tensor) -> Tensor:
         """Return the whole model's, since an alignment has no direction."""
-        return self._model.attention(source, target)
+        return self.model.attention(source, target)

@@ -6,6 +6,7 @@ left-to-right and the right-to-left stream of sentence i, each in the order of w
 
 import dataclasses
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import keras
@@ -24,6 +25,7 @@ from t2t_sbd.layers.stacks import Block, Cache, Decoded
 from t2t_sbd.losses.chunked import Losses
 from t2t_sbd.models.base import Inference
 from t2t_sbd.models.phases import Phase, Point
+from t2t_sbd.models.r2l import Part
 from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.registry import register_model
 from t2t_sbd.settings import setting
@@ -93,9 +95,14 @@ class TransformerSb(Transformer):
         """Return what `rewrite` adds. A pair without them trains each stream alone."""
         return (DRAFT, DRAFT_IS_FORWARD)
 
-    def backward_model(self) -> "Stream":
+    def stream(self, right_to_left: bool) -> Part:
+        """Return one direction without the other, which an ordinary search can use."""
+        direction = slice(int(right_to_left), 1 + right_to_left)
+        return Part(self, self.decoder, right_to_left, partial(self.run, directions=direction))
+
+    def backward_model(self) -> Part:
         """Return the right-to-left stream, alone."""
-        return Stream(self, True)
+        return self.stream(True)
 
     def phase(self, point: Point) -> Phase:
         """Train each stream alone on the references, and then beside a draft of the other."""
@@ -114,7 +121,7 @@ class TransformerSb(Transformer):
         cut to the reference's length, past which the reference's stream would not see it.
         """
         for backward in (False, True):
-            draft = inference.translate(Stream(self, backward), batch.source, beam_size=1)
+            draft = inference.translate(self.stream(backward), batch.source, beam_size=1)
             draft = np.take_along_axis(draft, writing_order(draft, backward).numpy(), axis=1)
             width = batch.target.shape[1]
             draft = np.pad(draft, [(0, 0), (0, width)])[:, :width]
@@ -175,11 +182,11 @@ class TransformerSb(Transformer):
 
     def logits(self, source: Tensor, target: Tensor, context: Context = INFERENCE) -> Tensor:
         """Return those of the forward stream alone, since a given target comes with no other."""
-        return Stream(self, False).logits(source, target, context)
+        return self.stream(False).logits(source, target, context)
 
     def read_target(self, source: Tensor, target: Tensor) -> Decoded:
         """Run the forward stream alone."""
-        cache = Stream(self, False).encode(source)
+        cache = self.stream(False).encode(source)
         return self.run(*teacher_forcing(target), cache, INFERENCE, slice(0, 1))
 
     def run(
@@ -197,38 +204,3 @@ class TransformerSb(Transformer):
         x = ops.reshape(x, (-1, tags.shape[0], ops.shape(ids)[1], tags.shape[1])) + tags[:, None]
         x = ops.reshape(x, (-1, tags.shape[1]))
         return self.decoder(x, positions=positions, bias=bias, cache=cache, context=context)
-
-
-@dataclasses.dataclass(frozen=True)
-class Stream:
-    """One direction of the model without the other, which an ordinary search can use."""
-
-    model: TransformerSb
-    right_to_left: bool
-    two_way = False
-
-    @property
-    def vocab_size(self) -> int:
-        return self.model.vocab_size
-
-    def encode(self, source: Tensor, context: Context = INFERENCE) -> Any:
-        """Return the cache before the first step."""
-        return Transformer.encode(self.model, source, context)
-
-    def step(
-        self, ids: Tensor, positions: Tensor, bias: Tensor, cache: Any, context: Context = INFERENCE
-    ) -> tuple[Tensor, Any]:
-        """Run the decoder on one more token for each query."""
-        direction = slice(int(self.right_to_left), 1 + self.right_to_left)
-        decoded = self.model.run(ids, positions, bias, cache, context, direction)
-        return self.model.embedding.logits(decoded.states, context), decoded.cache
-
-    def logits(self, source: Tensor, target: Tensor, context: Context = INFERENCE) -> Tensor:
-        """Return [batch, length, vocab], in which slot t predicts token t of the target."""
-        forcing = teacher_forcing(target, self.right_to_left)
-        flat, _ = self.step(*forcing, self.encode(source, context), context)
-        return ops.reshape(flat, (*ops.shape(target), self.vocab_size))
-
-    def attention(self, source: Tensor, target: Tensor) -> Tensor:
-        """Return the whole model's, since an alignment has no direction."""
-        return self.model.attention(source, target)

@@ -17,7 +17,7 @@ from t2t_sbd.layers.stacks import Decoded, Decoder
 from t2t_sbd.losses.chunked import Losses
 from t2t_sbd.losses.vocabulary import Distillation
 from t2t_sbd.models.phases import Phase, Point
-from t2t_sbd.models.r2l import BackwardPart
+from t2t_sbd.models.r2l import Part
 from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.registry import register_model
 from t2t_sbd.settings import setting
@@ -70,9 +70,9 @@ class TransformerSbd(Transformer):
         self.backward_decoder = Decoder(hparams, block=self.block_class)
         self.hidden_map = Dense(hparams.hidden_size, hparams.hidden_size)
 
-    def backward_model(self) -> BackwardPart:
+    def backward_model(self) -> Part:
         """Return the teacher."""
-        return BackwardPart(self, self.backward_decoder)
+        return Part.backward(self, self.backward_decoder)
 
     def phase(self, point: Point) -> Phase:
         """Let the teacher learn alone up to update w, and then fade."""

@@ -24,9 +24,9 @@ from t2t_sbd.data.batch import Batch, pad
 from t2t_sbd.data.batching import training_batches
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.data.shards import write_shards
+from t2t_sbd.decoding.choice import make_search
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.scoring import token_log_probs
-from t2t_sbd.decoding.two_way import make_search
 from t2t_sbd.models.base import Searchable, TranslationModel
 from t2t_sbd.models.phases import Phase
 from t2t_sbd.runs.folder import REWRITTEN, RunFolder
