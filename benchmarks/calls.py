@@ -53,7 +53,8 @@ def compare(run: t2t_sbd.Run, texts: list[str]) -> None:
     base = []
     for name, call in calls.items():
         call(texts[:20])
-        small = sum(seconds(functools.partial(call, [text])) for text in texts[:30]) / 30
+        singles = [functools.partial(call, [text]) for text in texts[:30]]
+        small = min(sum(map(seconds, singles)) for _ in range(2)) / len(singles)
         times = [small, seconds(functools.partial(call, texts))]
         base = base or times
         cells = [f"{a / b:.1f} ({a:.3f} s)" for a, b in zip(times, base, strict=True)]

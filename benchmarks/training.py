@@ -1,6 +1,5 @@
 """Training speed against OpenNMT-tf, in alternation, on the same pieces and the same model."""
 
-import json
 import re
 import shutil
 import statistics
@@ -9,24 +8,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import peers, workload
+from benchmarks import opennmt, workload
 from benchmarks.process import measure, ours
-from t2t_sbd.data.lines import read_lines, write_lines
 from t2t_sbd.data.prepared import load_vocabulary
 from t2t_sbd.runtime import LANES, start_tensorflow
 
 UPDATES, WINDOW = 90, 30  # the first window holds the start-up, and is not counted
 
 _ONE_GPU = {"CUDA_VISIBLE_DEVICES": "0"}
-
-_OPENNMT_MODEL = f"""import opennmt
-
-def model():
-    return opennmt.models.Transformer(
-        num_layers={workload.LAYERS}, num_units={workload.HIDDEN}, num_heads={workload.HEADS},
-        ffn_inner_dim={workload.FILTER}, share_embeddings=opennmt.models.EmbeddingsSharingLevel.ALL,
-    )
-"""
 
 
 class Speed(NamedTuple):
@@ -83,25 +72,8 @@ def _ours(prepared: Path, work: Path, changes: str) -> Speed:
 
 
 def _opennmt(multi30k: Path, prepared: Path, work: Path) -> Callable[[], Speed]:
-    vocabulary = load_vocabulary(prepared)
-    for side in ("en", "de"):
-        encoded = vocabulary.encode(
-            [line.strip() for line in read_lines(multi30k / f"train.{side}")]
-        )
-        write_lines(work / f"ids.{side}", (" ".join(map(str, ids)) for ids in encoded))
-    # Pieces go by their number. Three reserved entries and its own unknown make the same size.
-    write_lines(
-        work / "ids.vocab", ["<blank>", "<s>", "</s>", *map(str, range(4, vocabulary.size))]
-    )
-    (work / "model.py").write_text(_OPENNMT_MODEL)
     config = {
-        "model_dir": str(work / "opennmt"),
-        "data": {
-            "train_features_file": str(work / "ids.en"),
-            "train_labels_file": str(work / "ids.de"),
-            "source_vocabulary": str(work / "ids.vocab"),
-            "target_vocabulary": str(work / "ids.vocab"),
-        },
+        "data": opennmt.write_data(multi30k, load_vocabulary(prepared), work),
         "train": {
             "batch_size": workload.BATCH_TOKENS,
             "effective_batch_size": None,
@@ -110,12 +82,12 @@ def _opennmt(multi30k: Path, prepared: Path, work: Path) -> Callable[[], Speed]:
             "average_last_checkpoints": 0,
         },
     }
-    (work / "opennmt.yml").write_text(json.dumps(config))
-    command = [peers.opennmt() / "onmt-main", "--model", work / "model.py", "--auto_config"]
+    model = opennmt.Model(workload.LAYERS, workload.HIDDEN, workload.HEADS, workload.FILTER)
+    command = opennmt.train_command(work / "opennmt", model, config)
 
     def train() -> Speed:
         shutil.rmtree(work / "opennmt", ignore_errors=True)
-        done = measure([*command, "--config", work / "opennmt.yml", "train"], _ONE_GPU)
+        done = measure(command, _ONE_GPU)
         windows = re.findall(r"(\d+) target\)", done.output)[1:]
         return Speed(statistics.harmonic_mean(map(int, windows)), done.peak_gib)
 
