@@ -10,14 +10,14 @@ from t2t_sbd.registry import hparams_sets, register_hparams
 _SHAPES = [  # width, feed-forward width, heads, encoder layers, decoder layers
     (128, 256, 4, 2, 2),
     (128, 384, 4, 3, 2),
-    (192, 384, 4, 3, 3),
-    (256, 512, 4, 4, 3),
+    (192, 384, 4, 3, 2),
+    (256, 512, 4, 3, 2),
+    (256, 1024, 4, 4, 3),
     (384, 1024, 8, 6, 3),
     (512, 2048, 8, 6, 6),
     (1024, 4096, 16, 6, 6),
 ]
-_WEIGHTS_PER_CORPUS_TOKEN = 3  # A larger model has too little to learn from,
-_TRAINED_TOKENS_PER_WEIGHT = 6  # and one that sees fewer tokens has too little time.
+_PUBLISHED_WIDTH = 512  # From here on, the recipe is a published one.
 _EPOCHS = 40
 _LEAST_UPDATES = 500
 _HOURS_ON_A_CPU, _HOURS_ON_GPUS = 3, 72
@@ -28,18 +28,14 @@ _SBD_COST = 1.65
 def transformer_auto(budget: Budget = Budget()) -> HParams:
     """The default: the largest model that the corpus and the time can train well."""
     sizes = [_sized(*shape) for shape in _SHAPES]
-    affordable = [
-        size
-        for size in sizes
-        if size.layer_weights <= _WEIGHTS_PER_CORPUS_TOKEN * budget.corpus_tokens
-        and size.layer_weights * _TRAINED_TOKENS_PER_WEIGHT <= _tokens(size, budget)
-    ]
+    affordable = [size for size in sizes if _can_train(size, budget)]
     size = max(affordable, key=lambda size: size.layer_weights, default=sizes[0])
     tokens = _tokens(size, budget)
-    batch, epochs = _batch(tokens), tokens / budget.corpus_tokens
+    is_published = size.hidden_size >= _PUBLISHED_WIDTH  # Its warm-up needs more updates.
+    batch, epochs = _batch(tokens / 3 if is_published else tokens), tokens / budget.corpus_tokens
     updates = min(budget.updates, tokens / batch)
     length = {"batch_size": max(256, batch // budget.replicas), "max_epochs": math.ceil(epochs)}
-    if size.hidden_size >= 512:
+    if is_published:
         return _published(size).replace(**length)
     # Dropout begins where the corpus repeats, and matters as far as the model could memorise it.
     capacity = min(1.0, size.layer_weights / budget.corpus_tokens) ** 0.5
@@ -73,6 +69,13 @@ def _sized(width: int, inner: int, heads: int, encoder: int, decoder: int) -> HP
     )
 
 
+def _can_train(size: HParams, budget: Budget) -> bool:
+    """Return whether a model has enough text to learn from, and enough time. Adam needs more."""
+    weights, tokens_per_weight = size.layer_weights, 2 if size.hidden_size < _PUBLISHED_WIDTH else 6
+    has_text = weights <= 3 * budget.corpus_tokens + 2_000_000
+    return has_text and weights * tokens_per_weight <= _tokens(size, budget)
+
+
 def _tokens(size: HParams, budget: Budget) -> float:
     """Return how many tokens a model of this size will train on."""
     seconds, tokens = budget.seconds, budget.updates * _batch(_EPOCHS * budget.corpus_tokens)
@@ -85,11 +88,11 @@ def _tokens(size: HParams, budget: Budget) -> float:
 
 def _batch(tokens: float) -> int:
     """Return the tokens of an update: the root of the run's, but enough updates to learn from."""
-    wanted = min(max(2048, 0.7 * tokens**0.5), tokens / _LEAST_UPDATES)
+    wanted = min(max(2048, 1.2 * tokens**0.5), tokens / _LEAST_UPDATES)
     return 2 ** min(15, max(8, round(math.log2(wanted))))
 
 
 def _published(size: HParams) -> HParams:
     """Return the recipe of the large models, for which Muon's gain is not established."""
-    name = "transformer_base_sbd" if size.hidden_size == 512 else "transformer_big_sbd"
+    name = "transformer_base_sbd" if size.hidden_size == _PUBLISHED_WIDTH else "transformer_big_sbd"
     return hparams_sets[name]().replace(model="transformer", fit_search=True, copy_examples=0.01)

@@ -3,6 +3,8 @@
 import dataclasses
 import math
 
+_OTHER_WORK = 1_200_000  # What a token costs besides its products, as so many weights.
+
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
@@ -11,7 +13,7 @@ class Budget:
     corpus_tokens: int = 500_000
     """The pieces of one epoch, counting the longer side of each pair."""
     vocab_size: int = 4000
-    flops: float = 1e11
+    flops: float = 2.2e11
     """A rough figure of what all devices together compute a second, in training."""
     replicas: int = 1
     on_gpu: bool = False
@@ -21,4 +23,4 @@ class Budget:
 
     def tokens_per_second(self, weights: int) -> float:
         """Estimate the training speed. A weight costs a token six operations, forward and back."""
-        return self.flops / (6 * weights)
+        return self.flops / (6 * (weights + _OTHER_WORK))

@@ -81,7 +81,7 @@ class Replicas:
             peak = {7: 1.2e14, 8: 3e14}.get(self._compute_capability(), 9e14) if narrow else 1.2e13
             return self.count * peak / 3
         # The small ops of a model that a CPU can train do not keep many cores busy.
-        return self.workers * min(8, usable_cores()) * (9e10 if narrow else 4.5e10)
+        return self.workers * min(8, usable_cores()) * (2.2e11 if narrow else 1.1e11)
 
     def _compute_capability(self) -> int:
         details = [tf.config.experimental.get_device_details(gpu) for gpu in self._gpus]
