@@ -126,3 +126,8 @@ def test_the_joint_search_equals_a_plain_one_without_a_cache():
         assert found.ids[row, 0, : found.lengths[row, 0]].numpy().tolist() == ids
         assert float(found.scores[row, 0]) == pytest.approx(score, abs=1e-4)
     assert winners == {0, 1}
+
+
+def test_rewriting_traces_one_search_for_each_direction():
+    model = tiny_model("transformer_sb")
+    assert len({model.stream(backward) for backward in (False, True, False, True)}) == 2

@@ -42,7 +42,6 @@ class Engine:
         self._continue = traced(search, _IDS, _IDS)
         self._log_probs = traced(functools.partial(token_log_probs, model), _IDS, _IDS)
         self._attention = traced(functools.partial(alignment_weights, model), _IDS, _IDS)
-        self._lanes = ThreadPoolExecutor(LANES)
 
     def search(self, texts: Sequence[str], prefixes: Sequence[str]) -> list[list[Translation]]:
         """Return each text's best translation or, under `return_beams`, all of them."""
@@ -55,7 +54,7 @@ class Engine:
         results = {}
         lengths = [len(ids) for ids in sources]
         batches = list(_batches(lengths, self.options.batch_size, self.options.batch_tokens))
-        for rows, hypotheses in self._in_lanes(function, batches, *sides):
+        for rows, hypotheses in _in_lanes(function, batches, *sides):
             found = [x.numpy()[:, : self.options.results] for x in hypotheses]
             for row, ids, lengths, scores, ended in zip(rows, *found, strict=True):
                 texts = self.vocabulary.decode([i[:n] for i, n in zip(ids, lengths, strict=True)])
@@ -75,7 +74,7 @@ class Engine:
                 f"Pair {longest.index(max(longest)) + 1} has {max(longest)} pieces on a side; "
                 f"at most {MAX_SCORED_PIECES} can be scored."
             )
-        totals = [float(row.sum()) for row in self._by_pair(self._log_probs, *sides)]
+        totals = [float(row.sum()) for row in _by_pair(self._log_probs, *sides)]
         return [
             PairScore(total, len(ids), total / self.options.length_penalty(len(ids)))
             for total, ids in zip(totals, sides[1], strict=True)
@@ -84,7 +83,7 @@ class Engine:
     def read(self, pairs: Sequence[Pair]) -> list[Reading]:
         """Return the model's attention and log-probabilities on pairs that it wrote itself."""
         sides = self._encode([pair[0] for pair in pairs], [pair[1] for pair in pairs])
-        found = [self._by_pair(function, *sides) for function in (self._attention, self._log_probs)]
+        found = [_by_pair(function, *sides) for function in (self._attention, self._log_probs)]
         readings = []
         for source, target, attention, log_probs in zip(*sides, *found, strict=True):
             ours, theirs = (
@@ -97,35 +96,15 @@ class Engine:
     def _encode(self, *sides: Sequence[str]) -> list[list[list[int]]]:
         return [[[*ids, EOS] for ids in self.vocabulary.encode(texts)] for texts in sides]
 
-    def _by_pair(self, function: Any, *sides: Sequence[Sequence[int]]) -> list[np.ndarray]:
-        """Return each pair's row, with its padding, of what a function of both sides gives."""
-        lengths = [max(map(len, pair)) for pair in zip(*sides, strict=True)]
-        batches = list(_batches(lengths, rows=len(lengths), tokens=_SCORED_TOKENS))
-        found: dict[int, np.ndarray] = {}
-        for rows, values in self._in_lanes(function, batches, *sides):
-            found |= dict(zip(rows, values.numpy(), strict=True))
-        return [found[row] for row in range(len(lengths))]
 
-    def _in_lanes(
-        self, function: Any, batches: list[list[int]], *sides: Sequence[Sequence[int]]
-    ) -> list[tuple[list[int], Any]]:
-        """Return each batch of indices with what a `traced` function gives for those rows.
-
-        An interruption cancels the batches that have not begun.
-        """
-        graph = function()
-
-        def call(rows: list[int]) -> Any:
-            return graph(*(tf.constant(pad([side[row] for row in rows])) for side in sides))
-
-        run: Any = self._lanes.map if len(batches) > 1 else map
-        try:
-            return list(zip(batches, run(call, batches), strict=True))
-        except tf.errors.ResourceExhaustedError:
-            raise UserError(
-                "Translation ran out of memory. Lower batch_size or, if a trainer holds the GPU, "
-                "set CUDA_VISIBLE_DEVICES= to use the CPU."
-            ) from None
+def _by_pair(function: Any, *sides: Sequence[Sequence[int]]) -> list[np.ndarray]:
+    """Return each pair's row, with its padding, of what a function of source and target gives."""
+    lengths = [max(map(len, pair)) for pair in zip(*sides, strict=True)]
+    batches = list(_batches(lengths, rows=len(lengths), tokens=_SCORED_TOKENS))
+    found: dict[int, np.ndarray] = {}
+    for rows, values in _in_lanes(function, batches, *sides):
+        found |= dict(zip(rows, values.numpy(), strict=True))
+    return [found[row] for row in range(len(lengths))]
 
 
 def _batches(lengths: Sequence[int], rows: int, tokens: int) -> Iterator[list[int]]:
@@ -139,3 +118,23 @@ def _batches(lengths: Sequence[int], rows: int, tokens: int) -> Iterator[list[in
             size = int(max(1, min(rows, end - start, tokens / lengths[order[start]])))
             yield order[start : start + size]
             start += size
+
+
+def _in_lanes(function: Any, batches: list[list[int]], *sides: Sequence[Sequence[int]]) -> Any:
+    """Return each batch of indices with what a `traced` function gives for those rows."""
+    graph = function()
+
+    def call(rows: list[int]) -> Any:
+        return graph(*(tf.constant(pad([side[row] for row in rows])) for side in sides))
+
+    lanes = ThreadPoolExecutor(LANES)
+    try:
+        found = lanes.map(call, batches) if len(batches) > 1 else map(call, batches)
+        return list(zip(batches, found, strict=True))
+    except tf.errors.ResourceExhaustedError:
+        raise UserError(
+            "Translation ran out of memory. Lower batch_size or, if a trainer holds the GPU, "
+            "set CUDA_VISIBLE_DEVICES= to use the CPU."
+        ) from None
+    finally:
+        lanes.shutdown(cancel_futures=True)  # An interruption waits only for the running batches.

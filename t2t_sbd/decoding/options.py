@@ -61,7 +61,7 @@ class DecodeOptions(Settings):
     precision: str = setting(
         "float32",
         "Of search's matrix products. bfloat16 is faster on hardware that has it, and far slower "
-        "elsewhere; it moves scores by some hundredths, and so changes some translations.",
+        "elsewhere. It changes some translations, which may then also vary with the batch.",
         choices=("float32", "bfloat16"),
     )
     process_text: bool = setting(

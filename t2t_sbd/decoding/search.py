@@ -13,6 +13,7 @@ the hypotheses, and so waits for the device once a step.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -91,6 +92,9 @@ class Search:
         constraints: Constraints | None = None,
     ) -> None:
         self._constraints = constraints
+        self._context = Context(
+            options.precision, on_gpu=bool(tf.config.get_visible_devices("GPU"))
+        )
         self._model = model
         self._options = options
         self._visible = np.logical_not(blank).astype("int32")
@@ -101,12 +105,11 @@ class Search:
         assert source.shape[0] is None, "the batch size must not be static"
         if prefix is not None and self._model.right_to_left:
             raise UserError("A right-to-left model writes the start last, so takes no prefix.")
-        precision = self._options.precision
         with on_host():
             padded = tf.pad(source, [[0, 0], [0, -tf.shape(source)[1] % _LENGTH_MULTIPLE]])
-        cache = self._model.encode(padded, Context(precision))
+        cache = self._model.encode(padded, self._context)
         cache = map_per_beam(lambda x: tf.repeat(x, self._beam, 1), cache)
-        advance = partial(self._advance, Context(precision, search=Searching(self._beam, here())))
+        context = replace(self._context, search=Searching(self._beam, here(), {}))
         with on_host():
             rows = self._start(source, prefix, cache)
             results = self._nothing(tf.size(rows.index), tf.reduce_max(rows.limit))
@@ -116,7 +119,7 @@ class Search:
                 return ~tf.reduce_any(rows.done)
 
         def until_some_are_done(step: tf.Tensor, rows: Rows, results: Hypotheses) -> Any:
-            step, rows = growing_loop(none_is_done, advance, step, rows)
+            step, rows = growing_loop(none_is_done, partial(self._advance, context), step, rows)
             with on_host():
                 results, staying = self._retire(step, rows, results), tf.where(~rows.done)[:, 0]
                 rest = _some(rows._replace(cache=()), staying)

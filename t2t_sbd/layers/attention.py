@@ -91,8 +91,9 @@ class Attention(Layer):
         self, queries: Tensor, seen: KeyValues, bias: Tensor, context: Context
     ) -> tuple[Tensor, Tensor]:
         """Return each head's result [batch, heads, queries, depth], and the attention weights."""
-        product: Any = kernels.small_products if context.search else kernels.product
-        softmax = kernels.small_softmax if context.search else kernels.softmax
+        small = context.search and not context.on_gpu
+        product: Any = kernels.small_products if small else kernels.product
+        softmax = kernels.small_softmax if small else kernels.softmax
         scores = ops.cast(product(queries, seen.keys, flip_b=True), "float32")
         weights = softmax(scores * self._depth**-0.5 + bias)
         return product(context.cast(context.dropout(weights, self._dropout)), seen.values), weights

@@ -9,7 +9,7 @@ import keras
 class Layer(keras.Layer):
     """A layer that makes its weights in `__init__` and takes its precision from the `Context`.
 
-    So one set of weights can train in bfloat16 and, between updates, translate in float32.
+    So one set of weights can train in bfloat16 and, between updates, validate in float32.
     """
 
     def __init__(self) -> None:

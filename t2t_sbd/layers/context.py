@@ -22,6 +22,8 @@ class Searching(NamedTuple):
     """The queries of each sentence."""
     beforehand: Callable[[], Any]
     """`kernels.here()` as it was before the first step."""
+    matrices: dict[tuple[int, bool], Tensor]
+    """Those that were made there."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -39,7 +41,6 @@ class Context:
     """Whether memory traffic and launches cost more than random numbers and large arrays do."""
     search: Searching | None = None
     """Only the steps of a search have it."""
-    _matrices: dict[tuple[int, bool], Tensor] = dataclasses.field(default_factory=dict)
     _draws: Iterator[int] = dataclasses.field(default_factory=itertools.count)
     _seeds: dict[int, Tensor] = dataclasses.field(default_factory=dict)
     _mask_tables: dict[tuple[float, int], Tensor] = dataclasses.field(default_factory=dict)
@@ -53,15 +54,16 @@ class Context:
         """Return x in the type of matrix products."""
         return ops.cast(x, self.dtype)
 
-    def project(self, x: Tensor, matrix: keras.Variable, *, flip: bool = False) -> Tensor:
-        """Return x @ matrix, or x @ matrix^T. A search casts and transposes each matrix once."""
-        if self.search is None or not (flip or matrix.dtype != self.dtype):
+    def project(self, x: Tensor, matrix: Any, *, flip: bool = False) -> Tensor:
+        """Return x @ matrix, or x @ matrix^T. A search casts and transposes each weight once."""
+        is_ready = not flip and matrix.dtype == self.dtype
+        if is_ready or not self.search or not isinstance(matrix, keras.Variable):
             return kernels.product(self.cast(x), self.cast(matrix), flip_b=flip)
-        if (id(matrix), flip) not in self._matrices:
+        if (id(matrix), flip) not in self.search.matrices:
             with self.search.beforehand():
                 ready = self.cast(matrix)
-                self._matrices[id(matrix), flip] = ops.transpose(ready) if flip else ready
-        return kernels.product(self.cast(x), self._matrices[id(matrix), flip])
+                self.search.matrices[id(matrix), flip] = ops.transpose(ready) if flip else ready
+        return kernels.product(self.cast(x), self.search.matrices[id(matrix), flip])
 
     def uniform(self, shape: Any) -> Tensor:
         """Return fresh float32 numbers in [0, 1)."""

@@ -1,7 +1,7 @@
 """The right-to-left Transformer, alone or as a part of another model."""
 
-import dataclasses
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -20,15 +20,15 @@ class TransformerR2l(Transformer):
     right_to_left = True
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Part:
     """A model's encoder with one of its decoders, which search can use. It copies nothing."""
 
     model: Transformer
     decoder: Decoder
     right_to_left: bool
-    advance: Callable[[Tensor, Tensor, Tensor, Cache, Context], Decoded]
-    """Runs that decoder on the arguments of `step`."""
+    advance: Callable[[Tensor, Tensor, Tensor, Cache, Context], Decoded] = field(compare=False)
+    """Runs that decoder on the arguments of `step`. Equal parts share their traced graphs."""
     two_way = False
 
     @classmethod
