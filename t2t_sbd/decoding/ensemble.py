@@ -46,5 +46,4 @@ class Ensemble:
 
 
 def _log_mean(logits: list[tf.Tensor]) -> tf.Tensor:
-    probabilities = [tf.nn.softmax(tf.cast(each, tf.float32)) for each in logits]
-    return log_probability(tf.add_n(probabilities) / len(logits))
+    return log_probability(tf.add_n([*map(tf.nn.softmax, logits)]) / len(logits))

@@ -92,9 +92,8 @@ class Search:
         constraints: Constraints | None = None,
     ) -> None:
         self._constraints = constraints
-        self._context = Context(
-            options.precision, on_gpu=bool(tf.config.get_visible_devices("GPU"))
-        )
+        on_gpu = bool(tf.config.get_visible_devices("GPU"))
+        self._context = Context(on_gpu=on_gpu, weights_dtype=options.precision)
         self._model = model
         self._options = options
         self._visible = np.logical_not(blank).astype("int32")
@@ -200,7 +199,7 @@ class Search:
         logits, cache = self._model.step(
             live.last, step, live.lineage[:, None], rows.cache, context
         )
-        candidates = self._propose(step, tf.cast(logits, tf.float32), live, rows.given)
+        candidates = self._propose(step, logits, live, rows.given)
         with on_host():
             finished = self._finish(step, live, candidates, rows.finished)
             live, parents = self._continue(live, candidates)

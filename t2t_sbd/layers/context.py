@@ -39,6 +39,8 @@ class Context:
     """Whether the batch's second half repeats its first, for R-Drop to compare them."""
     on_gpu: bool = False
     """Whether memory traffic and launches cost more than random numbers and large arrays do."""
+    weights_dtype: str | None = None
+    """Another type for the products with weights alone, whose results are then of `dtype`."""
     search: Searching | None = None
     """Only the steps of a search have it."""
     _draws: Iterator[int] = dataclasses.field(default_factory=itertools.count)
@@ -56,14 +58,15 @@ class Context:
 
     def project(self, x: Tensor, matrix: Any, *, flip: bool = False) -> Tensor:
         """Return x @ matrix, or x @ matrix^T. A search casts and transposes each weight once."""
-        is_ready = not flip and matrix.dtype == self.dtype
-        if is_ready or not self.search or not isinstance(matrix, keras.Variable):
-            return kernels.product(self.cast(x), self.cast(matrix), flip_b=flip)
-        if (id(matrix), flip) not in self.search.matrices:
-            with self.search.beforehand():
-                ready = self.cast(matrix)
-                self.search.matrices[id(matrix), flip] = ops.transpose(ready) if flip else ready
-        return kernels.product(self.cast(x), self.search.matrices[id(matrix), flip])
+        dtype = self.weights_dtype or self.dtype
+        if self.search and isinstance(matrix, keras.Variable) and (flip or dtype != matrix.dtype):
+            key, ready = (id(matrix), flip), self.search.matrices
+            if key not in ready:
+                with self.search.beforehand():
+                    matrix = ops.cast(matrix, dtype)
+                    ready[key] = ops.transpose(matrix) if flip else matrix
+            matrix, flip = ready[key], False
+        return self.cast(kernels.product(ops.cast(x, dtype), ops.cast(matrix, dtype), flip_b=flip))
 
     def uniform(self, shape: Any) -> Tensor:
         """Return fresh float32 numbers in [0, 1)."""
