@@ -54,8 +54,10 @@ def compare(run: t2t_sbd.Run, texts: list[str]) -> None:
     for name, call in calls.items():
         call(texts[:20])
         singles = [functools.partial(call, [text]) for text in texts[:30]]
-        small = min(sum(map(seconds, singles)) for _ in range(2)) / len(singles)
-        times = [small, seconds(functools.partial(call, texts))]
+        times = [  # The first time compiles kernels, which later kinds of call would get for free.
+            min(sum(map(seconds, works)) for _ in range(2)) / len(works)
+            for works in (singles, [functools.partial(call, texts)])
+        ]
         base = base or times
         cells = [f"{a / b:.1f} ({a:.3f} s)" for a, b in zip(times, base, strict=True)]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
