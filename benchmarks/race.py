@@ -3,8 +3,8 @@
     python -m benchmarks.race FOLDER PLOT
 
 Our rate falls to zero at a run's end, so each of our points is a whole run with no settings but
-its minutes. OpenNMT-tf keeps its schedule, and its size, dropout, rate and warm-up are searched by
-successive halving, of which only the winner's own minutes count. Minutes include tracing, and leave
+its minutes. OpenNMT-tf keeps its schedule, and its size, rate and warm-up are searched: the best
+candidates go on, and only the winner's own minutes count. Minutes include tracing, and leave
 out evaluation. We take bfloat16 if the CPU has it, and OpenNMT-tf has only float32 there.
 """
 
@@ -33,9 +33,9 @@ Curve = list[tuple[float, float]]
 
 GOAL = 35.0
 _OUR_MINUTES = (0.5, 0.75, 1, 1.25, 1.5, 2, 3, 5)
-_ROUNDS = ((2.5, 3), (5, 1))  # After so many minutes, so many of the candidates go on.
+_ROUNDS = ((4, 1),)  # After so many minutes, so many of the candidates go on.
 _MOST_MINUTES = 30
-_BATCH_TOKENS, _UPDATES_AN_EPOCH = 2048, 225
+_BATCH_TOKENS, _UPDATES_APART = 2048, 300
 
 
 class Recipe(NamedTuple):
@@ -62,18 +62,16 @@ class Recipe(NamedTuple):
                 "effective_batch_size": None,
                 "moving_average_decay": 0.99,
             },
-            "eval": {"steps": _UPDATES_AN_EPOCH, "save_eval_predictions": True, "batch_size": 64},
+            "eval": {"steps": _UPDATES_APART, "save_eval_predictions": True, "batch_size": 64},
         }
 
 
 _RECIPES = [
     Recipe(opennmt.Model(layers, width, 4, inner, dropout, 0, 0), rate, warm_up)
     for layers, width, inner, dropout, rate, warm_up in [
-        (2, 128, 384, 0.0, 0.004, 200),
-        (2, 128, 384, 0.1, 0.008, 400),
-        (2, 256, 512, 0.0, 0.002, 200),
-        (2, 256, 512, 0.1, 0.004, 400),
-        (3, 192, 384, 0.1, 0.003, 300),
+        (2, 128, 384, 0.1, 0.004, 200),
+        (2, 192, 384, 0.1, 0.003, 200),
+        (2, 256, 512, 0.1, 0.002, 300),
     ]
 ]
 
@@ -100,10 +98,10 @@ def _our_curve(multi30k: Path, work: Path) -> tuple[Curve, RunFolder]:
     return curve, run
 
 
-def _epochs(
+def _evaluations(
     command: list[str], folder: Path, run: RunFolder
 ) -> Generator[tuple[float, float], None, None]:
-    """Yield the minutes and dev BLEU after each epoch. Meanwhile the training is suspended."""
+    """Yield the minutes and dev BLEU of each evaluation. Meanwhile the training is suspended."""
     references = [[target for _, target in run.dev]]
     with psutil.Popen([*command, "--with_eval"], stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -134,13 +132,13 @@ def _their_curves(multi30k: Path, run: RunFolder, work: Path) -> dict[str, Curve
         for number, recipe in enumerate(_RECIPES):
             folder = work / f"theirs-{number}"
             command = opennmt.train_command(folder, recipe.model, recipe.config() | {"data": data})
-            running[str(recipe)] = epochs = _epochs(command, folder, run)
-            stack.callback(epochs.close)
+            running[str(recipe)] = points = _evaluations(command, folder, run)
+            stack.callback(points.close)
         for minutes, kept in (*_ROUNDS, (_MOST_MINUTES, 0)):
-            for name, epochs in running.items():
+            for name, points in running.items():
                 curve = curves[name]
                 while curve[-1][0] < minutes and curve[-1][1] < GOAL:
-                    curve.append(next(epochs))
+                    curve.append(next(points))
                     print(
                         f"{name}: {curve[-1][1]:.1f} after {curve[-1][0]:.2f} minutes", flush=True
                     )
