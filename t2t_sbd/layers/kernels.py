@@ -1,7 +1,7 @@
 """The only TensorFlow ops in the layers: those that keras.ops lacks or makes slow."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,7 +59,7 @@ def reorder(x: Tensor, order: np.ndarray, width: int) -> Tensor:
 
 def here() -> Callable[[], AbstractContextManager[Any]]:
     """Return a context in which the body of a later loop can put ops here, to run only once."""
-    return tf.compat.v1.get_default_graph().as_default
+    return nullcontext if tf.executing_eagerly() else tf.compat.v1.get_default_graph().as_default
 
 
 def softmax(x: Tensor) -> Tensor:

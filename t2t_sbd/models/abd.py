@@ -8,7 +8,7 @@ from t2t_sbd.data.batch import Batch
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.layers import kernels
 from t2t_sbd.layers.attention import Memory
-from t2t_sbd.layers.context import INFERENCE, Context
+from t2t_sbd.layers.context import Context, Searching
 from t2t_sbd.layers.kernels import Tensor
 from t2t_sbd.layers.order import padding_bias, teacher_forcing
 from t2t_sbd.layers.stacks import Cache, Decoder
@@ -77,7 +77,7 @@ class TransformerAbd(Transformer):
         drafts end long before the longest, so the batch shrinks. It does so only by halves,
         because oneDNN compiles a kernel for each shape.
         """
-        context, batch = INFERENCE, ops.shape(source)[0]
+        context, batch = Context(search=Searching(1, kernels.here(), {})), ops.shape(source)[0]
 
         def write(step: Tensor, ids: Tensor, rows: _Rows) -> Any:
             bias = ops.zeros((ops.shape(rows.last)[0], 1, 1, 1))  # One query sees all its past.
