@@ -27,6 +27,7 @@ from t2t_sbd.data.shards import write_shards
 from t2t_sbd.decoding.choice import make_search
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.scoring import token_log_probs
+from t2t_sbd.decoding.tracing import traced
 from t2t_sbd.models.base import Searchable, TranslationModel
 from t2t_sbd.models.phases import Phase
 from t2t_sbd.runs.folder import REWRITTEN, RunFolder
@@ -67,8 +68,7 @@ class TracedInference:
     def _call(self, key: Any, make: Any, *ids: np.ndarray) -> Any:
         with self._tracing:
             if key not in self._functions:
-                function = tf.function(make(), [_IDS] * len(ids), autograph=False)
-                self._functions[key] = function.get_concrete_function()
+                self._functions[key] = traced(make(), *[_IDS] * len(ids))()
         return self._functions[key](*map(tf.constant, ids))
 
 
