@@ -3,13 +3,14 @@
     python -m benchmarks.race FOLDER PLOT
 
 Our rate falls to zero at a run's end, so each of our points is a whole run with no settings but
-its minutes. OpenNMT-tf keeps its schedule, and its size, rate and warm-up are searched: the best
-candidates go on, and only the winner's own minutes count. Minutes include tracing, and leave
-out evaluation. We take bfloat16 if the CPU has it, and OpenNMT-tf has only float32 there.
+its minutes. OpenNMT-tf keeps its schedule. Its rate and warm-up are chosen on the smallest model,
+then its size with those, and only the winner's own minutes count. Minutes include tracing, and
+leave out evaluation. We take bfloat16 if the CPU has it, and OpenNMT-tf has only float32 there.
 """
 
 import argparse
 import contextlib
+import itertools
 import re
 import subprocess
 import tempfile
@@ -29,13 +30,18 @@ from t2t_sbd.evaluation.metrics import make_bleu
 from t2t_sbd.runs.folder import RunFolder
 
 Curve = list[tuple[float, float]]
-"""Minutes, each with its dev BLEU."""
+"""Minutes, each with its dev BLEU, from `_UNTRAINED` on."""
 
 GOAL = 35.0
+_UNTRAINED = (0.0, 0.0)
 _OUR_MINUTES = (0.5, 0.75, 1, 1.25, 1.5, 2, 3, 5)
-_ROUNDS = ((4, 1),)  # After so many minutes, so many of the candidates go on.
-_MOST_MINUTES = 30
-_BATCH_TOKENS, _UPDATES_APART = 2048, 300
+_MODELS = [
+    opennmt.Model(2, width, 4, inner, attention_dropout=0, ffn_dropout=0)
+    for width, inner in [(128, 384), (192, 384), (256, 512)]
+]
+_SCHEDULES = [(0.002, 400), (0.004, 200), (0.004, 400)]  # The smallest model's peak, and when.
+_SCHEDULE_MINUTES, _SIZE_MINUTES, _MOST_MINUTES = 1, 3, 12
+_BATCH_TOKENS, _UPDATES_APART = 2048, 400
 
 
 class Recipe(NamedTuple):
@@ -44,9 +50,13 @@ class Recipe(NamedTuple):
     warm_up: int
 
     def __str__(self) -> str:
-        layers, width, _, _, dropout, *_ = self.model
-        rate = f"{self.peak_rate} at update {self.warm_up}"
-        return f"{layers}+{layers} layers of {width}, dropout {dropout}, {rate}"
+        layers, width, *_ = self.model
+        return f"{layers}+{layers} layers of {width}, {self.peak_rate:.2g} at update {self.warm_up}"
+
+    def resized(self, model: opennmt.Model) -> "Recipe":
+        """Return the recipe for another model. The schedule divides by the root of the width."""
+        rate = self.peak_rate * (self.model.num_units / model.num_units) ** 0.5
+        return self._replace(model=model, peak_rate=rate)
 
     def config(self) -> dict[str, Any]:
         """Return its settings. As ours, it is judged by a moving average of the weights."""
@@ -66,26 +76,16 @@ class Recipe(NamedTuple):
         }
 
 
-_RECIPES = [
-    Recipe(opennmt.Model(layers, width, 4, inner, dropout, 0, 0), rate, warm_up)
-    for layers, width, inner, dropout, rate, warm_up in [
-        (2, 128, 384, 0.1, 0.004, 200),
-        (2, 192, 384, 0.1, 0.003, 200),
-        (2, 256, 512, 0.1, 0.002, 300),
-    ]
-]
-
-
 def minutes_to_goal(curve: Curve) -> float:
     """Return when a curve first reaches the goal, between its points, or infinity."""
-    for (earlier, low), (later, high) in zip([(0.0, 0.0), *curve], curve, strict=False):
+    for (earlier, low), (later, high) in itertools.pairwise(curve):
         if high >= GOAL:
             return float(np.interp(GOAL, [low, high], [earlier, later]))
     return np.inf
 
 
 def _our_curve(multi30k: Path, work: Path) -> tuple[Curve, RunFolder]:
-    curve: Curve = []
+    curve = [_UNTRAINED]
     for minutes in _OUR_MINUTES:
         run, flags = RunFolder(work / f"ours-{minutes}"), workload.multi30k_flags(multi30k)
         limits = {"train_minutes": minutes, "local_eval_frequency": 10**6}
@@ -126,27 +126,28 @@ def _evaluations(
 
 def _their_curves(multi30k: Path, run: RunFolder, work: Path) -> dict[str, Curve]:
     data = opennmt.write_data(multi30k, run.vocabulary, work)
-    curves: dict[str, Curve] = {str(recipe): [(0.0, 0.0)] for recipe in _RECIPES}
+    curves: dict[Recipe, Curve] = {}
+    runs = {}
     with contextlib.ExitStack() as stack:
-        running = {}
-        for number, recipe in enumerate(_RECIPES):
-            folder = work / f"theirs-{number}"
-            command = opennmt.train_command(folder, recipe.model, recipe.config() | {"data": data})
-            running[str(recipe)] = points = _evaluations(command, folder, run)
-            stack.callback(points.close)
-        for minutes, kept in (*_ROUNDS, (_MOST_MINUTES, 0)):
-            for name, points in running.items():
-                curve = curves[name]
-                while curve[-1][0] < minutes and curve[-1][1] < GOAL:
-                    curve.append(next(points))
-                    print(
-                        f"{name}: {curve[-1][1]:.1f} after {curve[-1][0]:.2f} minutes", flush=True
-                    )
-            scores = {name: np.interp(minutes, *np.transpose(curves[name])) for name in running}
-            best = sorted(running, key=scores.__getitem__, reverse=True)
-            for name in best[kept:]:
-                running.pop(name).close()
-    return {f"OpenNMT-tf, {name}": curve for name, curve in curves.items()}
+
+        def score(recipe: Recipe, minutes: float) -> float:
+            """Start or continue a recipe's run, and return its BLEU after so many minutes."""
+            if recipe not in runs:
+                folder, config = work / f"theirs-{len(runs)}", recipe.config() | {"data": data}
+                command = opennmt.train_command(folder, recipe.model, config)
+                runs[recipe], curves[recipe] = _evaluations(command, folder, run), [_UNTRAINED]
+                stack.callback(runs[recipe].close)
+            curve = curves[recipe]
+            while curve[-1][0] < minutes and curve[-1][1] < GOAL:
+                curve.append(next(runs[recipe]))
+                print(f"{recipe}: {curve[-1][1]:.1f} after {curve[-1][0]:.2f} minutes", flush=True)
+            return float(np.interp(minutes, *np.transpose(curve)))
+
+        schedules = [Recipe(_MODELS[0], *schedule) for schedule in _SCHEDULES]
+        best = max(schedules, key=lambda recipe: score(recipe, _SCHEDULE_MINUTES))
+        best = max(map(best.resized, _MODELS), key=lambda recipe: score(recipe, _SIZE_MINUTES))
+        score(best, _MOST_MINUTES)
+    return {f"OpenNMT-tf, {recipe}": curve for recipe, curve in curves.items()}
 
 
 def plot(curves: Mapping[str, Curve], path: Path) -> None:
@@ -170,7 +171,10 @@ def main() -> None:
         theirs = _their_curves(given.multi30k, run, Path(work))
     plot({"t2t-sbd, a whole run for each point": own} | theirs, given.plot)
     fast, slow = minutes_to_goal(own), min(map(minutes_to_goal, theirs.values()))
-    print(f"To {GOAL:g} BLEU: {fast:.2f} minutes against {slow:.2f}, or {slow / fast:.1f} times.")
+    bound = "more than " * (slow > _MOST_MINUTES)
+    slow = min(slow, _MOST_MINUTES)
+    print(f"To {GOAL:g} BLEU: {fast:.2f} minutes against {bound}{slow:.2f}.")
+    print(f"That is {bound}{slow / fast:.1f} times as fast.")
 
 
 if __name__ == "__main__":
