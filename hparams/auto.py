@@ -30,12 +30,13 @@ def transformer_auto(budget: Budget = Budget()) -> HParams:
     sizes = [_sized(*shape) for shape in _SHAPES]
     affordable = [size for size in sizes if _can_train(size, budget)]
     size = max(affordable, key=lambda size: size.layer_weights, default=sizes[0])
-    tokens = _tokens(size, budget)
-    is_published = size.hidden_size >= _PUBLISHED_WIDTH  # Its warm-up needs more updates.
-    batch, epochs = _batch(tokens / 3 if is_published else tokens), tokens / budget.corpus_tokens
-    updates = min(budget.updates, tokens / batch)
-    length = {"batch_size": max(256, batch // budget.replicas), "max_epochs": math.ceil(epochs)}
-    if is_published:
+    tokens, batch = _tokens_and_batch(size, budget)
+    updates, epochs = tokens / batch, tokens / budget.corpus_tokens
+    # These two limits are for a run of no given length, such as a later warm start from this one.
+    in_time = math.ceil(_tokens_in(_longest_wait(budget), size, budget) / batch)
+    length = {"max_epochs": _EPOCHS, "max_updates": min(HParams.max_updates, in_time)}
+    length["batch_size"] = max(256, batch // budget.replicas)
+    if size.hidden_size >= _PUBLISHED_WIDTH:
         return _published(size).replace(**length)
     # Dropout begins where the corpus repeats, and matters as far as the model could memorise it.
     capacity = min(1.0, size.layer_weights / budget.corpus_tokens) ** 0.5
@@ -48,7 +49,6 @@ def transformer_auto(budget: Budget = Budget()) -> HParams:
         learning_rate_warmup_steps=warmup,
         learning_rate_constant=round(peak * (warmup * size.hidden_size) ** 0.5, 2),
         checkpoint_steps=1000 if updates > 5000 else 500,
-        max_updates=HParams.max_updates,
     )
 
 
@@ -73,17 +73,31 @@ def _can_train(size: HParams, budget: Budget) -> bool:
     """Return whether a model has enough text to learn from, and enough time. Adam needs more."""
     weights, tokens_per_weight = size.layer_weights, 2 if size.hidden_size < _PUBLISHED_WIDTH else 6
     has_text = weights <= 3 * budget.corpus_tokens + 2_000_000
-    return has_text and weights * tokens_per_weight <= _tokens(size, budget)
+    return has_text and weights * tokens_per_weight <= _tokens_and_batch(size, budget)[0]
 
 
-def _tokens(size: HParams, budget: Budget) -> float:
-    """Return how many tokens a model of this size will train on."""
-    seconds, tokens = budget.seconds, budget.updates * _batch(_EPOCHS * budget.corpus_tokens)
-    if seconds == tokens == math.inf:
-        seconds = 3600 * (_HOURS_ON_GPUS if budget.on_gpu else _HOURS_ON_A_CPU)
-        tokens = _EPOCHS * budget.corpus_tokens
+def _tokens_and_batch(size: HParams, budget: Budget) -> tuple[float, int]:
+    """Return how many tokens a model of this size will train on, in all and in an update."""
+    usual = _EPOCHS * budget.corpus_tokens
+    if budget.seconds == budget.updates == math.inf:
+        tokens = min(usual, _tokens_in(_longest_wait(budget), size, budget))
+    else:
+        tokens = min(budget.updates * _batch(usual), _tokens_in(budget.seconds, size, budget))
+    # The published warm-up needs more updates.
+    batch = _batch(tokens if size.hidden_size < _PUBLISHED_WIDTH else tokens / 3)
+    if budget.updates < math.inf:
+        batch = min(batch, _batch(usual))
+    return min(tokens, budget.updates * batch), batch
+
+
+def _tokens_in(seconds: float, size: HParams, budget: Budget) -> float:
     weights = size.layer_weights + budget.vocab_size * size.hidden_size
-    return min(tokens, seconds * budget.tokens_per_second(weights))
+    return seconds * budget.tokens_per_second(weights)
+
+
+def _longest_wait(budget: Budget) -> float:
+    """Return the most seconds that a run of no given length takes."""
+    return 3600 * (_HOURS_ON_GPUS if budget.on_gpu else _HOURS_ON_A_CPU)
 
 
 def _batch(tokens: float) -> int:

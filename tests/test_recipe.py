@@ -17,7 +17,7 @@ from t2t_sbd.layers.context import INFERENCE
 from t2t_sbd.layers.rotary import Rotation
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.format import Progress
-from t2t_sbd.schedules import learning_rate
+from t2t_sbd.schedules import learning_rate, peak_rate
 from t2t_sbd.training import search_fitting
 from t2t_sbd.training.options import TrainOptions
 from t2t_sbd.training.plan import Plan
@@ -51,6 +51,43 @@ def test_more_time_or_text_never_gives_a_smaller_model_and_every_choice_is_sound
         assert 1e-4 < learning_rate(hparams, hparams.learning_rate_warmup_steps + 1) < 0.04
     dropouts = [row[3].layer_prepostprocess_dropout for row in chosen]
     assert dropouts[0] == 0.3 and dropouts[-1] == 0  # from a corpus of many epochs to one of none
+
+
+@pytest.mark.parametrize("corpus_tokens", [500_000, 3_000_000, 140_000_000])
+@pytest.mark.parametrize(
+    "limits", [{}, {"updates": 1000}, {"updates": 50_000}, {"updates": 5000, "seconds": 3600}]
+)
+def test_the_model_suits_the_run_that_is_really_made(corpus_tokens, limits):
+    budget = Budget(corpus_tokens, vocab_size=32_000, **limits)
+    chosen = AUTO(budget)
+    speed = budget.tokens_per_second(chosen.layer_weights + 32_000 * chosen.hidden_size)
+    options = TrainOptions(train_steps=limits.get("updates"))
+    updates = Plan.make(chosen, options, corpus_tokens / chosen.batch_size).updates
+    tokens = min(updates * chosen.batch_size, budget.seconds * speed)
+    assert tokens >= 2 * chosen.layer_weights
+    assert (chosen.layer_prepostprocess_dropout > 0) == (tokens > 5.5 * corpus_tokens)
+    assert limits or tokens / speed < 3.01 * 3600
+
+
+@pytest.mark.parametrize("seconds", [1, 600, 1e6])
+def test_a_given_limit_is_not_stored_as_the_length_of_a_later_warm_start(seconds):
+    chosen = AUTO(Budget(corpus_tokens=15_000, seconds=seconds))
+    assert chosen.max_epochs == AUTO(Budget()).max_epochs == 40
+
+
+def test_the_automatic_sbd_set_is_sized_for_its_teacher():
+    budgets = [Budget(3_000_000, seconds=seconds) for seconds in np.geomspace(60, 10_000, 12)]
+    chosen = [(registry.hparams_sets["transformer_auto_sbd"](b), AUTO(b)) for b in budgets]
+    assert {sbd.model for sbd, _ in chosen} == {"transformer_sbd"}
+    assert {np.sign(sbd.layer_weights - plain.layer_weights) for sbd, plain in chosen} == {-1, 0}
+
+
+def test_the_rate_falls_to_zero_at_the_last_minute():
+    hparams = AUTO()
+    plan = Plan.make(hparams, TrainOptions(train_minutes=2), 50)
+    points = [plan.point(Progress(seed=0, update=999, seconds=s)) for s in (0, 90, 120)]
+    rates = [learning_rate(hparams, point.update, point.fraction_done) for point in points]
+    assert rates == pytest.approx([peak_rate(hparams), peak_rate(hparams) / 4, 0])
 
 
 def test_a_large_corpus_on_gpus_gets_the_published_recipe():
