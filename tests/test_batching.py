@@ -10,7 +10,7 @@ from tiny import sentences, write_corpus
 
 from t2t_sbd.api import prepare
 from t2t_sbd.data import batching, shards
-from t2t_sbd.data.batching import BatchStream, Buckets, Position
+from t2t_sbd.data.batching import BatchStream, Buckets, Extra, Position
 from t2t_sbd.data.prepared import PreparedData
 
 LENGTHS = np.random.default_rng(0).integers(1, 40, 1500)
@@ -46,6 +46,9 @@ def test_an_epoch_has_every_pair_once_within_the_token_budget(data, shapes):
     assert stream.too_long == len(PAIRS) - len(expected) > 0
     assert max(side.size for batch in batches for side in batch[:2]) <= 400
     assert stream.batches_per_epoch == pytest.approx(len(batches), rel=0.15)
+    tokens = sum(max(map(len, pair)) for pair in expected) / len(batches)
+    replaying = BatchStream(data, Buckets(400, 30, **shapes), 1, extras=[Extra(PAIRS, 1.0)])
+    assert replaying.tokens_per_batch == stream.tokens_per_batch == pytest.approx(tokens, rel=0.15)
     if shapes:
         assert {side.shape[1] % 8 for batch in batches for side in batch[:2]} == {0}
     else:

@@ -104,10 +104,18 @@ class BatchStream:
     @property
     def batches_per_epoch(self) -> int:
         """About how many batches hold every pair once."""
-        batches = (self._counts / self._buckets.rows()[: len(self._counts)]).sum()
         size = sum(self._data.length_counts) / self._blocks
         added = sum(min(share, len(pairs) / size) for pairs, share in self._extras)
-        return math.ceil(batches * (1 + added))
+        return math.ceil(self._own_batches * (1 + added))
+
+    @property
+    def tokens_per_batch(self) -> float:
+        """About how many tokens a batch holds, on the longer side of each pair."""
+        return float(self._counts @ np.arange(len(self._counts))) / max(1.0, self._own_batches)
+
+    @property
+    def _own_batches(self) -> float:
+        return float((self._counts / self._buckets.rows()[: len(self._counts)]).sum())
 
     def over(self, data: PreparedData) -> "BatchStream":
         """Return a stream like this one, of other data."""

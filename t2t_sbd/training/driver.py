@@ -104,11 +104,11 @@ def _budget(job: Job, data: PreparedData, replicas: Replicas, spent: float) -> B
 def _seconds_per_update(loop: Loop, budget: Budget) -> float:
     """Measure it where a rehearsal is cheap beside the run, and else estimate it."""
     updater, hparams = loop.updater, loop.updater.model.hparams
+    count = updater.replicas.count * hparams.optimizer_multistep_accumulate_steps
     if updater.replicas.on_gpu or updater.gradients.compiles:
-        count = updater.replicas.count * hparams.optimizer_multistep_accumulate_steps
         return rehearse(updater, [loop.stream.fullest()] * count, loop.plan.point(loop.progress))
     weights = sum(math.prod(weight.shape) for weight in updater.model.weights)
-    return budget.corpus_tokens / loop.plan.updates_per_epoch / budget.tokens_per_second(weights)
+    return count * loop.stream.tokens_per_batch / budget.tokens_per_second(weights)
 
 
 def _assemble(job: Job, data: PreparedData, replicas: Replicas, spent: float) -> Loop:
