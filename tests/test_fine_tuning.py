@@ -66,6 +66,23 @@ def test_a_new_script_gets_pieces_and_no_replay(command, sbd_run):
     command("trainer", output_dir="tuned", train_steps=2, check=True)
 
 
+def test_the_length_limit_grows_for_longer_targets():
+    tiny = {"hparams": "hidden_size=16,filter_size=16", "train_steps": 1}
+    parent = t2t_sbd.train(**tiny, corpus=PAIRS[:60], output_dir="parent")
+    longer = [(source, " ".join([target] * 3)) for source, target in PAIRS[:60]]
+    t2t_sbd.train(warm_start_from="parent", corpus=longer, output_dir="tuned", train_steps=1)
+    source, target = (
+        np.array([len(ids) + 1 for ids in parent.vocabulary.encode(side)])
+        for side in zip(*longer, strict=True)
+    )
+
+    def share_within_limit(run):
+        search = RunFolder(run).record.decode_defaults
+        return np.mean(target <= np.ceil(search["length_ratio"] * source) + search["extra_length"])
+
+    assert share_within_limit("parent") < 0.5 and share_within_limit("tuned") > 0.95
+
+
 def test_another_domain_is_not_taken_for_another_language(shared):
     def dev(name):
         return [("", line) for line in (shared / "data" / name).read_text().split("\n")[:500]]

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from tiny import FIXTURES
 
@@ -50,6 +51,16 @@ def test_the_first_fixture_opens_and_resumes(stored, command):
     assert "Preparing" not in said and "after update 400" in said
     before, after = (c.info.dev_loss for c in RunFolder("run").checkpoints.numbered()[-2:])
     assert after == pytest.approx(before, rel=0.1)
+
+
+def test_the_released_fine_tuning_command_builds_on_a_stored_run(stored, command):
+    flags = {"source": "train.en", "target": "train.de", "output_dir": "new", "train_steps": 2}
+    rate = "--hparams=learning_rate_constant=0.2"
+    command("trainer", rate, warm_start_from="transformer", **flags, check=True)
+    parent, tuned = RunFolder("transformer"), RunFolder("new")
+    assert tuned.hparams == parent.hparams.replace(learning_rate_constant=0.2, replay=4.0)
+    assert tuned.record.decode_defaults == parent.record.decode_defaults
+    np.testing.assert_equal(tuned.choose("update-0")[1], parent.choose()[1])
 
 
 def test_no_live_default_reaches_a_stored_run(monkeypatch):

@@ -19,6 +19,7 @@ from t2t_sbd.training.validation import Validator
 log = logging.getLogger(__name__)
 
 _SAMPLED_PAIRS = 30_000
+_SHARE_WITHIN_LIMIT = 0.999
 _LEAST_EXTRA_LENGTH = 10
 _FIRST_ALPHA, _ALPHA_STEP = 1.0, 0.4
 _ALPHA_RANGE = (0.2, 2.2)
@@ -26,14 +27,29 @@ _WORTHWHILE_GAIN = 0.1  # A smaller gain is more likely the dev set's chance tha
 
 
 def first_search_settings(data: PreparedData) -> dict[str, Any]:
-    """Return a length limit that 999 in 1,000 training pairs keep, and an `alpha` to start with.
+    """Return a length limit that 999 in 1,000 training pairs keep, and an `alpha` to start with."""
+    return _length_limit(*_lengths(data)) | {"alpha": _FIRST_ALPHA}
 
-    The ratio is judged on the longer half of the sources, since short ones vary in every way.
-    """
-    source, target = np.array([[*map(len, pair)] for pair in sample_pairs(data, _SAMPLED_PAIRS)]).T
+
+def widened(settings: dict[str, Any], data: PreparedData) -> dict[str, Any]:
+    """Return another run's search settings, with a length limit that suits this data as well."""
+    source, target = _lengths(data)
+    limits = np.ceil(settings["length_ratio"] * source) + settings["extra_length"]
+    if np.mean(target <= limits) >= _SHARE_WITHIN_LIMIT:
+        return settings
+    return settings | {k: max(settings[k], v) for k, v in _length_limit(source, target).items()}
+
+
+def _lengths(data: PreparedData) -> np.ndarray:
+    """Return [2, pairs]: the pieces of sampled sources, and of their targets."""
+    return np.array([[*map(len, pair)] for pair in sample_pairs(data, _SAMPLED_PAIRS)]).T
+
+
+def _length_limit(source: np.ndarray, target: np.ndarray) -> dict[str, Any]:
+    """The ratio is judged on the longer half of the sources, since short ones vary in every way."""
     ratio = math.ceil(10 * np.quantile((target / source)[source >= np.median(source)], 0.99)) / 10
-    extra = max(_LEAST_EXTRA_LENGTH, math.ceil(np.quantile(target - ratio * source, 0.999)))
-    return {"length_ratio": min(ratio, 32.0), "extra_length": extra, "alpha": _FIRST_ALPHA}
+    extra = math.ceil(np.quantile(target - ratio * source, _SHARE_WITHIN_LIMIT))
+    return {"length_ratio": min(ratio, 32.0), "extra_length": max(_LEAST_EXTRA_LENGTH, extra)}
 
 
 def choose_length_penalty(run: RunFolder, model: TranslationModel, update: int) -> None:

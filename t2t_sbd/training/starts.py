@@ -27,7 +27,7 @@ from t2t_sbd.training.fine_tuning import tuning_recipe, writes_another_language
 from t2t_sbd.training.optimizer import Optimizer
 from t2t_sbd.training.options import TrainOptions
 from t2t_sbd.training.recipe import DEFAULT_SET, Recipe
-from t2t_sbd.training.search_fitting import first_search_settings
+from t2t_sbd.training.search_fitting import first_search_settings, widened
 
 log = logging.getLogger(__name__)
 
@@ -171,8 +171,8 @@ class WarmStarted(Fresh):
         return not base.differences(relative, architecture=True)
 
     def search_settings(self, data: PreparedData) -> dict[str, Any]:
-        """Return the parent's search settings."""
-        return self.record.decode_defaults
+        """Return the parent's search settings, with room for the new targets."""
+        return widened(self.record.decode_defaults, data)
 
     def restore(
         self, model: TranslationModel, optimizer: Optimizer, vocabulary: Vocabulary
