@@ -10,6 +10,8 @@ import numpy as np
 
 from t2t_sbd.data.batching import sample_pairs
 from t2t_sbd.data.prepared import PreparedData
+from t2t_sbd.decoding.options import DecodeOptions
+from t2t_sbd.decoding.search import length_limit
 from t2t_sbd.models.base import TranslationModel
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.loading import set_weights
@@ -28,16 +30,16 @@ _WORTHWHILE_GAIN = 0.1  # A smaller gain is more likely the dev set's chance tha
 
 def first_search_settings(data: PreparedData) -> dict[str, Any]:
     """Return a length limit that 999 in 1,000 training pairs keep, and an `alpha` to start with."""
-    return _length_limit(*_lengths(data)) | {"alpha": _FIRST_ALPHA}
+    return _fitted_limit(*_lengths(data)) | {"alpha": _FIRST_ALPHA}
 
 
 def widened(settings: dict[str, Any], data: PreparedData) -> dict[str, Any]:
     """Return another run's search settings, with a length limit that suits this data as well."""
     source, target = _lengths(data)
-    limits = np.ceil(settings["length_ratio"] * source) + settings["extra_length"]
+    limits = length_limit(source, DecodeOptions(**settings)).numpy()
     if np.mean(target <= limits) >= _SHARE_WITHIN_LIMIT:
         return settings
-    return settings | {k: max(settings[k], v) for k, v in _length_limit(source, target).items()}
+    return settings | {k: max(settings[k], v) for k, v in _fitted_limit(source, target).items()}
 
 
 def _lengths(data: PreparedData) -> np.ndarray:
@@ -45,7 +47,7 @@ def _lengths(data: PreparedData) -> np.ndarray:
     return np.array([[*map(len, pair)] for pair in sample_pairs(data, _SAMPLED_PAIRS)]).T
 
 
-def _length_limit(source: np.ndarray, target: np.ndarray) -> dict[str, Any]:
+def _fitted_limit(source: np.ndarray, target: np.ndarray) -> dict[str, Any]:
     """The ratio is judged on the longer half of the sources, since short ones vary in every way."""
     ratio = math.ceil(10 * np.quantile((target / source)[source >= np.median(source)], 0.99)) / 10
     extra = math.ceil(np.quantile(target - ratio * source, _SHARE_WITHIN_LIMIT))
