@@ -5,7 +5,7 @@ import math
 
 from t2t_sbd.budget import Budget
 from t2t_sbd.hyperparameters import HParams
-from t2t_sbd.registry import hparams_sets, register_hparams
+from t2t_sbd.registry import hparams_sets, models, register_hparams
 
 _SHAPES = [  # width, feed-forward width, heads, encoder layers, decoder layers
     (128, 256, 4, 2, 2),
@@ -21,7 +21,6 @@ _PUBLISHED_WIDTH = 512  # From here on, the recipe is a published one.
 _EPOCHS = 40
 _LEAST_UPDATES = 500
 _HOURS_ON_A_CPU, _HOURS_ON_GPUS = 3, 72
-_SBD_COST = 1.65
 
 
 @register_hparams
@@ -55,7 +54,7 @@ def transformer_auto(budget: Budget = Budget()) -> HParams:
 @register_hparams
 def transformer_auto_sbd(budget: Budget = Budget()) -> HParams:
     """`transformer_auto` with the backward teacher, and sized for what that costs."""
-    slower = dataclasses.replace(budget, flops=budget.flops / _SBD_COST)
+    slower = dataclasses.replace(budget, cost=models["transformer_sbd"].cost)
     return transformer_auto(slower).replace(model="transformer_sbd")
 
 

@@ -135,4 +135,4 @@ def transformer_cpu_cmlm() -> HParams:
 @register_hparams
 def transformer_base_cmlm() -> HParams:
     """C-MLM distillation at base size, with the authors' 100,000 updates for each stage."""
-    return _base(model="transformer_cmlm", max_updates=200_000)
+    return _base(model="transformer_cmlm", max_updates=200_000, max_epochs=1000)

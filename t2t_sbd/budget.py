@@ -20,7 +20,9 @@ class Budget:
     seconds: float = math.inf
     updates: float = math.inf
     """With `seconds`, the limits that the user gave."""
+    cost: float = 1.0
+    """The model's training time as a multiple of a plain one's."""
 
     def tokens_per_second(self, weights: int) -> float:
         """Estimate the training speed. A weight costs a token six operations, forward and back."""
-        return self.flops / (6 * (weights + _OTHER_WORK))
+        return self.flops / (6 * self.cost * (weights + _OTHER_WORK))

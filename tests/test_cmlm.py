@@ -32,6 +32,8 @@ from t2t_sbd.data.word_pieces import cut_down
 from t2t_sbd.export.saved_model import SavedTranslator
 from t2t_sbd.layers.context import INFERENCE
 from t2t_sbd.models.cmlm import TransformerCmlm
+from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.schedules import peak_rate
 
 PAIRS, DEV = list(GENERATED.train_pairs(None))[:500], list(GENERATED.dev_pairs(None))[:20]
 WORDS = sorted({word for pair in PAIRS for word in re.findall(r"\w+|\S", " ".join(pair))})
@@ -167,11 +169,15 @@ def test_one_command_tunes_the_teacher_and_then_trains_a_student_that_needs_no_b
     command("trainer", **flags, train_steps=300, log_step_count_steps=1, check=True)
     curves = {tag: dict(points) for tag, points in events("run").items()}
     assert curves["losses/masked"][120] < curves["losses/masked"][1] - 1
+    rates = [curves["learning_rate"][update] for update in (1, 4, 7, 64)]
+    assert rates == pytest.approx([0, 0.01, 0.02, 0.01])
     assert curves["learning_rate"][121] == 0 < curves["learning_rate"][141]
     assert curves["losses/teacher_gap"][121] != 0 and events("run/eval")["bleu"][-1][1] > 30
 
     (tmp_path / "bert").rename("gone")
-    assert "after update 300" in command("trainer", **flags, train_steps=301, check=True).err
+    assert "after update 300" in command("trainer", **flags, train_steps=304, check=True).err
+    rate = dict(events("run")["learning_rate"])[304]  # The student's decay now spans 184 updates.
+    assert rate == pytest.approx(peak_rate(RunFolder("run").hparams) / 184)
     run, texts = t2t_sbd.Run("run"), [source for source, _ in DEV] + ["Ünseen, 猫 dog."]
     served = SavedTranslator(run.export()).search(texts)
     assert [best.text for (best,) in served] == run.translate(texts)

@@ -19,8 +19,9 @@ from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.format import Progress
 from t2t_sbd.schedules import learning_rate, peak_rate
 from t2t_sbd.training import search_fitting
-from t2t_sbd.training.options import TrainOptions
+from t2t_sbd.training.options import RecipeOptions, TrainOptions
 from t2t_sbd.training.plan import Plan
+from t2t_sbd.training.recipe import Recipe
 
 PAIRS = GENERATED.train_pairs(None)[:400]
 AUTO = registry.hparams_sets["transformer_auto"]
@@ -73,6 +74,14 @@ def test_the_model_suits_the_run_that_is_really_made(corpus_tokens, limits):
 def test_a_given_limit_is_not_stored_as_the_length_of_a_later_warm_start(seconds):
     chosen = AUTO(Budget(corpus_tokens=15_000, seconds=seconds))
     assert chosen.max_epochs == AUTO(Budget()).max_epochs == 40
+
+
+@pytest.mark.parametrize("model", ["transformer_sb", "transformer_rt", "transformer_bd"])
+def test_the_default_set_is_sized_for_a_dearer_model(model):
+    recipe, cost = Recipe.of(RecipeOptions(model=model)), registry.models[model].cost
+    chosen = recipe.set_values(Budget(3_000_000, seconds=600))
+    assert chosen == AUTO(Budget(3_000_000, seconds=600 / cost)).replace()
+    assert chosen.layer_weights < AUTO(Budget(3_000_000, seconds=600)).layer_weights
 
 
 def test_the_automatic_sbd_set_is_sized_for_its_teacher():

@@ -1,7 +1,9 @@
 """Runs whose later stages train on the model's own translations."""
 
+import collections
 import math
 import shutil
+import types
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from t2t_sbd.data.batching import training_batches
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.models.phases import Phase
 from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.training import loop
 from t2t_sbd.training.rewriting import Rewriting
 from t2t_sbd.training.update import Updater
 
@@ -30,6 +33,34 @@ def test_rt_takes_its_turns_and_learns(command):
     bleu = dict(events("run/eval")["bleu"])
     assert list(bleu) == [120, 160, 200] and bleu[200] > 40
     assert events("run")["losses/kl_to_other"][-1][1] != 0
+
+    files = write_corpus(PAIRS[:100], "new") | write_corpus(DEV, "dev")
+    said = command("trainer", **files, warm_start_from="run", output_dir="tuned", train_steps=10)
+    assert "Turn 1 of 2" in said.err
+    assert list(dict(events("tuned/eval")["bleu"])) == [0, 6, 8, 10]
+
+
+def test_slow_rewritings_leave_every_turn_its_share_of_the_minutes(command, monkeypatch):
+    """On this clock an update takes a second, and a rewriting all the time that it may."""
+    clock, updates = [0.0], collections.Counter()
+
+    def queue(self, batches, key, phase, rate):
+        clock[0] += 1
+        updates[phase.rewritten] += 1
+        return lambda: {"loss": 1.0}
+
+    def write(self, phase, update, seconds_left):
+        clock[0] += 0.3 * seconds_left
+
+    monkeypatch.setattr(loop, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(Updater, "queue", queue)
+    monkeypatch.setattr(Rewriting, "write", write)
+    monkeypatch.setattr(Rewriting, "open", lambda self, name: self._data)
+    given = flags("rt") | {"train_minutes": 5, "local_eval_frequency": 1000, "eval_steps": 1}
+    given["hparams"] += ",rt_turns=4,rt_pretraining=0.2"
+    command("trainer", **given, output_dir="run", check=True)
+    assert list(updates.values()) == pytest.approx([60 * 0.7**turn for turn in range(5)], abs=1.5)
+    assert clock[0] == pytest.approx(300, abs=1)
 
 
 def test_sb_resumes_exactly_from_within_the_rewriting_and_after_it(command, monkeypatch):

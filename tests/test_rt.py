@@ -8,7 +8,7 @@ import tensorflow as tf
 from tiny import VOCAB, as_tensors, batch_for, log_softmax, phase_at, smoothed_losses, tiny_model
 
 from t2t_sbd.data.batch import Batch, pad
-from t2t_sbd.layers.context import INFERENCE
+from t2t_sbd.layers.context import INFERENCE, Context
 from t2t_sbd.models.phases import Point
 from t2t_sbd.runs.format import Progress
 from t2t_sbd.training.plan import Plan
@@ -54,6 +54,16 @@ def test_a_turn_weighs_each_kind_of_target_as_the_two_kls_ask(stage, name):
             np.testing.assert_allclose(
                 *map(tf.convert_to_tensor, (gradient, theirs[key])), atol=5e-3
             )
+
+
+def test_dropout_does_not_enter_the_gap_between_the_two_models():
+    model = tiny_model("transformer_rt", layer_prepostprocess_dropout=0.5)
+    batch, phase = as_tensors(batch_for(model)), phase_at(model, stage=2)
+    dropped, whole = (
+        model.objective(batch, phase, context).terms
+        for context in (Context(seed=tf.constant([1, 2])), INFERENCE)
+    )
+    assert dropped["kl_to_other"] == whole["kl_to_other"] and dropped["forward"] != whole["forward"]
 
 
 def test_rewriting_keeps_the_translations_near_the_reference_with_the_frozen_models_score():

@@ -71,6 +71,8 @@ class TranslationModel(keras.Model):
     """The settings that this model takes."""
     training_only: ClassVar[tuple[str, ...]] = ()
     """The attributes whose weights translation does not read, which exports leave out."""
+    cost: ClassVar[float] = 1.0
+    """Its training time as a multiple of a plain model's, for which `transformer_auto` allows."""
     right_to_left = False
     """Whether `step` writes the last word first."""
     two_way = False

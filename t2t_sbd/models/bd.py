@@ -45,6 +45,7 @@ class TransformerBd(TransformerAbd):
 
     hparams_class = BdHParams
     training_only = ("first_decoder",)
+    cost = 3.3
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__(hparams, vocab_size)

@@ -32,11 +32,11 @@ from t2t_sbd.models.base import Inference
 from t2t_sbd.models.phases import Phase, Point
 from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.registry import register_model
-from t2t_sbd.schedules import peak_rate
 from t2t_sbd.settings import setting
 from t2t_sbd.tokens import EOS
 
 _MASKED = 0.15
+_WARM_UP = 0.05  # of the teacher's stage, over the rest of which its rate falls to zero
 _PASSES = 7  # Pass i masks the slots that are i modulo 7, which is about as many as in training.
 _UNIT = 10_000  # A stored probability is a whole number of these parts.
 _TEACHER_ONLY = "only the teacher learns within cmlm_fine_tuning"
@@ -73,12 +73,6 @@ class CmlmHParams(HParams):
     cmlm_heads: int = _size(12, "attention heads")
     cmlm_positions: int = _size(512, "longest input")
 
-    @property
-    def activations(self) -> int:
-        """The larger of the student's and the teacher's, who reads both sides."""
-        block = 24 * self.cmlm_hidden_size + 3 * self.cmlm_filter_size
-        return max(super().activations, 2 * self.cmlm_layers * block)
-
 
 @register_model
 class TransformerCmlm(Transformer):
@@ -86,6 +80,7 @@ class TransformerCmlm(Transformer):
 
     hparams_class = CmlmHParams
     training_only = ("teacher",)
+    cost = 3.0  # The student gets about a third of a run's minutes.
 
     def __init__(self, hparams: Any, vocab_size: int) -> None:
         super().__init__(hparams, vocab_size)
@@ -131,22 +126,25 @@ class TransformerCmlm(Transformer):
 
     def phase(self, point: Point) -> Phase:
         """Fine-tune the teacher, and then train the student, whose schedule starts anew."""
-        if not point.stage([self.hparams.cmlm_fine_tuning]):
+        hparams = self.hparams
+        if not point.stage([hparams.cmlm_fine_tuning]):
+            done = point.fraction_done / hparams.cmlm_fine_tuning
+            block = 24 * hparams.cmlm_hidden_size + 3 * hparams.cmlm_filter_size
             return Phase(
                 {"masked": 1.0},
                 frozen=(*self.translation_weights(),),
-                rate_factors={"teacher/": self.hparams.cmlm_rate / (peak_rate(self.hparams) or 1)},
+                rate=hparams.cmlm_rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP)),
+                activations=2 * hparams.cmlm_layers * block,  # The teacher reads both sides.
                 cannot_translate="" if point.inherited else _TEACHER_ONLY,
                 preliminary=True,
                 notice="BERT is being fine-tuned. The model that translates comes after it.",
             )
-        start = point.state.get("start", [point.update - 1, point.fraction_done])
         return Phase(
-            {"forward": 1.0, "teacher_gap": self.hparams.cmlm_weight},
+            {"forward": 1.0, "teacher_gap": hparams.cmlm_weight},
             rewritten="teacher",
-            schedule_start=(0, 0.0) if point.earlier_updates else (start[0], start[1]),
+            restarts_schedule=True,
             notice="The student now learns from the labels and the teacher's predictions.",
-            state={"stage": 1, "start": start},
+            state={"stage": 1},
         )
 
     def objective(self, batch: Batch, phase: Phase, context: Context) -> Losses:
@@ -177,7 +175,7 @@ class TransformerCmlm(Transformer):
         """Yield the pairs with the teacher's predictions."""
         turns = np.arange(batch.target.shape[1]) % _PASSES
         columns = np.zeros((*batch.target.shape, 2 * self.hparams.cmlm_top_k), "int32")
-        for turn in range(min(_PASSES, len(turns))):
+        for turn in range(min(_PASSES, len(turns)) if self.hparams.cmlm_weight else 0):
             masked = (turns == turn) & (batch.target > EOS)
             given = (batch.source, batch.target, masked.astype("int32"))
             columns[masked] = inference.call(self.predictions, *given)

@@ -26,17 +26,33 @@ class Point:
     """The corpus's `Problem`, if it has one. Its attributes may suggest values for settings."""
     state: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """The `state` of the phase before, which survives a resume."""
+    origin: Sequence[float] = (0, 0.0, 0.0)
+    """The updates, the seconds and the share of the run at the end of the last rewriting."""
 
     @property
     def fraction_done(self) -> float:
-        """The share of the run that lies behind, by updates or by time."""
-        return min(1.0, max((self.update - 1) / self.max_updates, self.seconds / self.max_seconds))
+        """The share of the run that lies behind, by updates or by time.
+
+        A rewriting does not add to it. Its time is taken from all later stages alike.
+        """
+        before = self.origin[2]
+        return before + (1 - before) * self.fraction_since_origin
+
+    @property
+    def fraction_since_origin(self) -> float:
+        """The same, of what was left of the run after the last rewriting."""
+        updates, seconds, _ = self.origin
+        spans = [
+            (self.update - 1 - updates, self.max_updates - updates),
+            (self.seconds - seconds, self.max_seconds - seconds),
+        ]
+        return max(done / whole if done < whole else 1.0 for done, whole in spans)
 
     def stage(self, starts: Sequence[float]) -> int:
         """Return how many of the stages that start at these shares of the run have begun.
 
         The phase must keep it in its state, as "stage". Then none is skipped, and a run that is
-        given more time does not fall back to an earlier one.
+        given more time does not fall back to an earlier one. A warm start begins with the first.
         """
         known = self.state.get("stage", 0)
         due = bisect.bisect_right(starts, self.fraction_done)
@@ -59,8 +75,12 @@ class Phase:
     """Weights whose names begin with one of these do not change."""
     rate_factors: Mapping[str, float] = dataclasses.field(default_factory=dict)
     """Factors of the learning rate, for the weights whose names begin with each key."""
-    schedule_start: tuple[int, float] = (0, 0.0)
-    """The updates and the share of the run after which the learning rate's schedule begins."""
+    rate: float | None = None
+    """A learning rate in place of the schedule's."""
+    restarts_schedule: bool = False
+    """Whether the learning rate's schedule begins anew after the last rewriting."""
+    activations: int = 0
+    """The phase's own `HParams.activations`, if it needs far more memory than that says."""
     rewritten: str = ""
     """A folder's name, if the phase trains on what the model's `rewrite` makes of the corpus. That
     is done whenever the name changes."""

@@ -61,6 +61,7 @@ class TransformerRt(Transformer):
 
     hparams_class = RtHParams
     training_only = ("backward",)
+    cost = 2.3
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__(hparams, vocab_size)
@@ -111,13 +112,15 @@ class TransformerRt(Transformer):
         (name,) = phase.weights
         model = self if name == "forward" else self.backward
         forcing = teacher_forcing(batch.target, model.right_to_left)
-        decoded = model.decode(
-            model.decoder, forcing, model.memories(batch.source, context), context
-        )
+        memories = model.memories(batch.source, context)
+        decoded = model.decode(model.decoder, forcing, memories, context)
 
+        # Q was scored without dropout, which would add several nats to P's cost of a sentence.
+        logits = model.logits(batch.source, batch.target, dataclasses.replace(context, seed=None))
+        costs = kernels.cross_entropy(
+            ops.reshape(logits, (-1, self.vocab_size)), ops.reshape(batch.target, (-1,))
+        )
         real = ops.cast(batch.target != PAD, "float32")
-        logits = model.embedding.logits(ops.stop_gradient(decoded.states), context)
-        costs = kernels.cross_entropy(logits, ops.reshape(batch.target, (-1,)))
         own_cost = ops.sum(real * ops.reshape(costs, ops.shape(real)), axis=1, keepdims=True)
         gap = ops.stop_gradient(own_cost) - ops.cast(batch.features[COST][:, :1], "float32") / 1000
         reference, theirs, own = (

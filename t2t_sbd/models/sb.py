@@ -62,13 +62,12 @@ class TwoStreamAttention(SelfAttention):
         own, weights = super().mix(queries, seen, bias[:, :1], context)
         if bias.shape[1] == 1:
             return own, weights
-        other, _ = super().mix(queries, KeyValues(*map(partners, seen)), bias[:, 1:], context)
-        share = ops.where(
-            ops.max(bias[:, 1:], axis=3, keepdims=True) > HIDDEN / 2, _OTHER_SHARE, 0.0
-        )
-        return own + context.cast(share) * ops.tanh(
-            context.dropout(other, self._other_dropout)
-        ), weights
+        # The queries change places, since in search they are far fewer than the keys and values.
+        other, _ = super().mix(partners(queries), seen, partners(bias[:, 1:]), context)
+        flat = ops.reshape(partners(other), (-1, self._depth))
+        other = ops.reshape(context.token_dropout(flat, self._other_dropout), ops.shape(own))
+        sees_any = ops.max(bias[:, 1:], axis=3, keepdims=True) > HIDDEN / 2
+        return own + context.cast(ops.where(sees_any, _OTHER_SHARE, 0.0)) * ops.tanh(other), weights
 
 
 class TwoStreamBlock(Block):
@@ -84,6 +83,7 @@ class TransformerSb(Transformer):
     hparams_class = SbHParams
     decoder_block_class = TwoStreamBlock
     two_way = True
+    cost = 1.9
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__(hparams, vocab_size)

@@ -64,6 +64,7 @@ class TransformerSbd(Transformer):
 
     hparams_class = SbdHParams
     training_only = ("backward_decoder", "hidden_map")
+    cost = 1.65
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__(hparams, vocab_size)

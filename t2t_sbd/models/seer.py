@@ -43,6 +43,7 @@ class TransformerSeer(Transformer):
 
     hparams_class = SeerHParams
     training_only = ("seer", "seer_join")
+    cost = 2.0
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__(hparams, vocab_size)

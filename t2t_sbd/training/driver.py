@@ -108,7 +108,12 @@ def _seconds_per_update(loop: Loop, budget: Budget) -> float:
     if updater.replicas.on_gpu or updater.gradients.compiles:
         return rehearse(updater, [loop.stream.fullest()] * count, loop.plan.point(loop.progress))
     weights = sum(math.prod(weight.shape) for weight in updater.model.weights)
-    return count * loop.stream.tokens_per_batch / budget.tokens_per_second(weights)
+    plain = hparams.layer_weights + budget.vocab_size * hparams.hidden_size
+    # A method may cost more than its weights imply, as when it runs one decoder twice.
+    speed = min(
+        budget.tokens_per_second(weights), budget.tokens_per_second(plain) / updater.model.cost
+    )
+    return count * loop.stream.tokens_per_batch / speed
 
 
 def _assemble(job: Job, data: PreparedData, replicas: Replicas, spent: float) -> Loop:

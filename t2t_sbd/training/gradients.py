@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from t2t_sbd.data.batch import Batch
 from t2t_sbd.errors import UserError
+from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.layers.context import Context
 from t2t_sbd.models.base import TranslationModel
 from t2t_sbd.models.phases import Phase
@@ -75,11 +76,7 @@ class Gradients:
         self.compiles = (
             replicas.on_gpu and model.supports_jit if hparams.xla is None else hparams.xla
         )
-        self.micro_batch_tokens = hparams.tokens_per_pass or (
-            hparams.batch_size
-            if replicas.on_gpu
-            else cpu_micro_batch_tokens(hparams, max(LANES, replicas.count // replicas.workers))
-        )
+        self.micro_batch_tokens = _most_tokens(hparams, replicas)
         self.found_micro_batch_tokens = 0
         self.packings: dict[Trace, Packing] = {}
         self._model, self._variables = model, variables
@@ -174,13 +171,16 @@ class Gradients:
     ) -> Sums:
         replicas, trace = self._replicas.count, Trace.of(phase)
         function, values = self.function(trace), phase_values(phase, batches)
+        tokens = self.micro_batch_tokens
+        if phase.activations:
+            tokens = min(
+                tokens, _most_tokens(self._model.hparams, self._replicas, phase.activations)
+            )
         work = [
             (part, [_seed(*key, first + i, number) for i in range(replicas)], values)
             for first in range(0, len(batches), replicas)
             for number, part in enumerate(
-                micro_batches.split(
-                    batches[first : first + replicas], self.micro_batch_tokens, self._lanes
-                )
+                micro_batches.split(batches[first : first + replicas], tokens, self._lanes)
             )
         ]
         if self.compiles:
@@ -211,6 +211,14 @@ class Gradients:
     def _add_on_replicas(self, total: list[Any], more: list[Any]) -> list[Any]:
         add = functools.partial(tf.nest.map_structure, tf.add)
         return self._replicas.strategy.run(as_written(add), (total, more))
+
+
+def _most_tokens(hparams: HParams, replicas: Replicas, activations: int = 0) -> int:
+    """Return the size of a micro-batch. A GPU's shrinks when memory runs out."""
+    if hparams.tokens_per_pass or replicas.on_gpu:
+        return hparams.tokens_per_pass or hparams.batch_size
+    at_once = max(LANES, replicas.count // replicas.workers)
+    return cpu_micro_batch_tokens(hparams, at_once, activations)
 
 
 def _seed(*keys: int) -> np.ndarray:

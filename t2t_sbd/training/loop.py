@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from t2t_sbd.data.batch import Batch
 from t2t_sbd.data.batching import BatchStream, Position
-from t2t_sbd.models.phases import Phase, Point
+from t2t_sbd.models.phases import Phase
 from t2t_sbd.runs.format import Progress
 from t2t_sbd.schedules import learning_rate
 from t2t_sbd.training.gradients import count_tokens
@@ -78,14 +78,13 @@ class Loop:
                     break
                 if self.options.profile and self.recorder:
                     self.recorder.summaries.trace(progress.update - first in _PROFILED)
-                point = self.plan.point(progress)
-                phase = self._model.phase(point)
+                phase = self._model.phase(self.plan.point(progress))
                 if batches is None or phase.rewritten != progress.rewritten:
                     reading.close()
                     batches = reading.enter_context(
                         contextlib.closing(self._read(phase, interruption))
                     )
-                self._update(batches, point, phase, report)
+                self._update(batches, phase, report)
         if self.end and progress.update > first:
             log.info("Training is over: %s.", self.end.reason)
         if self.recorder:
@@ -108,20 +107,21 @@ class Loop:
             self._stop_if_asked(interruption)
         if is_new:
             progress.rewritten, progress.block, progress.batch = name, progress.block + 1, 0
+            share = self.plan.point(progress).fraction_done
+            self._count_time()
+            progress.origin = (progress.update, progress.seconds, share)
         stream = self.stream.over(self.rewriting.open(name))
         return stream.read(Position(progress.block, progress.batch))
 
-    def _update(self, stream: Batches, point: Point, phase: Phase, report: Report) -> None:
+    def _update(self, stream: Batches, phase: Phase, report: Report) -> None:
         """Queue an update, and only then read the one before, so that the devices never idle."""
         progress, hparams = self.progress, self._model.hparams
-        started, update = time.monotonic(), point.update
+        started, update = time.monotonic(), progress.update + 1
         if phase.notice and phase.notice != (self._phase and self._phase.notice):
             log.info(phase.notice)
         count = self._replicas.count * hparams.optimizer_multistep_accumulate_steps
         batches, positions = zip(*itertools.islice(stream, count), strict=True)
-        before, share = phase.schedule_start
-        done = max(0.0, point.fraction_done - share) / (1 - share)
-        rate = learning_rate(hparams, update - before, done)
+        rate = self._rate(phase)
         with tf.profiler.experimental.Trace("train", step_num=update, _r=1):
             queued = self.updater.queue(batches, (progress.seed, update), phase, rate)
         self._settle()
@@ -131,17 +131,16 @@ class Loop:
             report.note_loss(results["loss"])
             return results
 
-        self._unread, now = read, time.monotonic()
+        self._unread, self._phase = read, phase
         progress.update = update
         progress.block, progress.batch = positions[-1]
-        progress.seconds += self._replicas.broadcast_from_chief(now - self._clock)
+        self._count_time()
         progress.tokens_per_pass = self.updater.gradients.found_micro_batch_tokens
         progress.model_state = dict(phase.state)
         if phase.preliminary:
             progress.preliminary_updates = update
         frozen = all(name.startswith(phase.frozen) for name in self._translating)
         progress.idle = frozen or bool(phase.cannot_translate)
-        self._clock, self._phase = now, phase
         is_logged = update == 1 or update % self.options.log_step_count_steps == 0 or self.end
         results = self._settle() if is_logged else {}
         report.updated(count_tokens(batches), time.monotonic() - started)
@@ -149,6 +148,19 @@ class Loop:
             results |= {"learning_rate": rate, "speed/target_tokens_per_sec": report.log()}
             if self.recorder:
                 self.recorder.scalars(update, results | dict(phase.scalars))
+
+    def _rate(self, phase: Phase) -> float:
+        if phase.rate is not None:
+            return phase.rate
+        point, hparams = self.plan.point(self.progress), self._model.hparams
+        if phase.restarts_schedule:
+            update = point.update - int(point.origin[0])
+            return learning_rate(hparams, update, point.fraction_since_origin)
+        return learning_rate(hparams, point.update, point.fraction_done)
+
+    def _count_time(self) -> None:
+        before, self._clock = self._clock, time.monotonic()
+        self.progress.seconds += self._replicas.broadcast_from_chief(self._clock - before)
 
     def _settle(self) -> Results:
         """Wait for the last update and check it, unless that is done. Saving must come after."""

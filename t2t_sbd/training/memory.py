@@ -8,9 +8,12 @@ from t2t_sbd.hyperparameters import HParams
 _MOST_ACTIVATION_BYTES = 3 * 2**30
 
 
-def cpu_micro_batch_tokens(hparams: HParams, at_once: int) -> int:
-    """Return the size of a micro-batch, of which `at_once` are computed side by side."""
-    per_token = 4 * hparams.activations * (2 if hparams.rdrop_weight else 1)
+def cpu_micro_batch_tokens(hparams: HParams, at_once: int, activations: int = 0) -> int:
+    """Return the size of a micro-batch, of which `at_once` are computed side by side.
+
+    `activations` is a phase's.
+    """
+    per_token = 4 * max(activations, hparams.activations) * (2 if hparams.rdrop_weight else 1)
     budget = min(_MOST_ACTIVATION_BYTES, psutil.virtual_memory().total // 6)
     return max(1, budget // (per_token * at_once))
 

@@ -73,6 +73,7 @@ class Plan:
             earlier_updates=progress.earlier_updates,
             problem=self.problem,
             state=progress.model_state,
+            origin=progress.origin,
         )
 
     def end(self, progress: Progress, evaluated: int) -> End | None:

@@ -42,6 +42,8 @@ class Recipe:
     def set_values(self, budget: Budget = Budget()) -> HParams:
         """Return what the named set, or else the default one, holds in this release."""
         function = registry.hparams_sets[self.set_name or DEFAULT_SET]
+        if "model" in self.changes:
+            budget = dataclasses.replace(budget, cost=registry.models[self.changes["model"]].cost)
         return (function(budget) if self.is_automatic else function()).replace()
 
     def resolve(self) -> HParams:

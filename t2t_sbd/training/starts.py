@@ -194,8 +194,10 @@ class WarmStarted(Fresh):
             self.seed, inherited=translated_with == model.translation_weights().keys()
         )
         theirs = [c.info.progress for c in self._parent.checkpoints.numbered() if c.info.progress]
-        if theirs and theirs[-1].model_state and self._parent.hparams.model == self.hparams.model:
-            progress.model_state = theirs[-1].model_state
+        state = theirs[-1].model_state if theirs else {}
+        # Stages begin anew: the last would learn from what weights that never saw this text wrote.
+        if state and "stage" not in state and self._parent.hparams.model == self.hparams.model:
+            progress.model_state = state
             progress.earlier_updates = theirs[-1].earlier_updates + theirs[-1].update
         return progress
 
