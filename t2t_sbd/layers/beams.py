@@ -31,4 +31,5 @@ def side_by_side(first: Any, second: Any) -> Any:
 
 def partners(x: Any) -> Any:
     """Exchange rows 2i and 2i + 1."""
-    return side_by_side(x[1::2], x[::2])
+    shape = ops.shape(x)
+    return ops.reshape(ops.flip(ops.reshape(x, (shape[0] // 2, 2, -1)), 1), shape)
