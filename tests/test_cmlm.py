@@ -132,7 +132,7 @@ def test_a_stored_prediction_has_seen_neither_its_word_nor_the_end_tokens():
 
     class Eager:
         def call(self, method, *ids):
-            return method(*map(tf.constant, ids)).numpy()
+            return method(*map(tf.constant, ids), context=INFERENCE).numpy()
 
     def stored(target):
         (made,) = model.rewrite(batch._replace(target=target), phase_at(model), Eager())

@@ -14,7 +14,10 @@ from t2t_sbd.data.batching import training_batches
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.models.phases import Phase
 from t2t_sbd.runs.folder import RunFolder
+from t2t_sbd.runs.format import Progress
 from t2t_sbd.training import loop
+from t2t_sbd.training.plan import Plan
+from t2t_sbd.training.report import Report
 from t2t_sbd.training.rewriting import Rewriting
 from t2t_sbd.training.update import Updater
 
@@ -63,6 +66,16 @@ def test_slow_rewritings_leave_every_turn_its_share_of_the_minutes(command, monk
     assert clock[0] == pytest.approx(300, abs=1)
 
 
+def test_the_time_left_follows_the_pace_since_the_last_rewriting(monkeypatch):
+    progress, lines = Progress(1), []
+    monkeypatch.setattr("t2t_sbd.training.report.log.info", lines.append)
+    report = Report(Plan(100, math.inf, math.inf, True, 10, 1.0), progress)
+    progress.origin, progress.update, progress.seconds = (50, 9000.0, 0.5), 75, 9025.0
+    report.updated(tokens=1, seconds=1.0)
+    report.log()
+    assert lines[-1].endswith("ETA 00:25")
+
+
 def test_sb_resumes_exactly_from_within_the_rewriting_and_after_it(command, monkeypatch):
     given = flags("sb") | {"train_steps": 200, "local_eval_frequency": 190}
     command("trainer", **given, output_dir="whole", check=True)
@@ -104,7 +117,8 @@ def test_rewriting_that_runs_out_of_time_keeps_the_other_pairs_as_they_are(sbd_r
 
     shutil.copytree(sbd_run, "run")
     data = PreparedData.open(next(data_dir.glob("translate_*")))
-    rewriting, pairs = Rewriting(RunFolder("run"), data, Doubling()), sum(data.length_counts)
+    rewriting = Rewriting(RunFolder("run"), data, Doubling(), "float32")
+    pairs = sum(data.length_counts)
     marked = []
     for seconds in (math.inf, 0):
         rewriting.write(Phase({}, rewritten="twice"), 0, seconds)

@@ -39,7 +39,7 @@ class TransformerAbd(Transformer):
     """
 
     memory_count = 2
-    cost = 2.7
+    cost = 2.6
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__(hparams, vocab_size)

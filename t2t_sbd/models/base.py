@@ -58,7 +58,10 @@ class Inference(Protocol):
         """Return log P of each whole target, [batch]."""
 
     def call(self, method: Callable[..., Tensor], *ids: np.ndarray) -> np.ndarray:
-        """Return what a method gives for int32 matrices. It is traced once."""
+        """Return what a method gives for int32 matrices. It is traced once.
+
+        It also gets `context`, which has training's precision and no dropout.
+        """
 
 
 class TranslationModel(keras.Model):

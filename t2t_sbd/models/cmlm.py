@@ -23,7 +23,7 @@ from t2t_sbd.data.word_pieces import cut_down, nearest_words
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.layers import kernels
 from t2t_sbd.layers.bert import Bert
-from t2t_sbd.layers.context import INFERENCE, Context
+from t2t_sbd.layers.context import Context
 from t2t_sbd.layers.kernels import Tensor
 from t2t_sbd.layers.order import teacher_forcing
 from t2t_sbd.losses.chunked import Losses, chunked_loss
@@ -182,12 +182,14 @@ class TransformerCmlm(Transformer):
         names = self.batch_features(self.hparams)
         yield batch._replace(features=dict(zip(names, np.moveaxis(columns, 2, 0), strict=True)))
 
-    def predictions(self, source: Tensor, target: Tensor, masked: Tensor) -> Tensor:
+    def predictions(
+        self, source: Tensor, target: Tensor, masked: Tensor, context: Context
+    ) -> Tensor:
         """Return the teacher's best pieces and their shares [masked slots, 2 * top_k]."""
         teacher, masked = self.teacher, masked > 0
-        states = teacher(source, target=target, masked=masked, context=INFERENCE)
+        states = teacher(source, target=target, masked=masked, context=context)
         states = kernels.rows(states, ops.nonzero(ops.reshape(masked, (-1,)))[0])
-        logits = teacher.logits(states, teacher.output_weights, INFERENCE)
+        logits = teacher.logits(states, teacher.output_weights, context)
         best, pieces = ops.top_k(logits, self.hparams.cmlm_top_k)
         shares = ops.round(_UNIT * kernels.softmax(best / self.hparams.cmlm_temperature))
         return ops.concatenate([pieces, ops.cast(shares, "int32")], axis=1)

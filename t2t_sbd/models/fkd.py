@@ -47,7 +47,7 @@ class TransformerFkd(Transformer):
 
     hparams_class = FkdHParams
     training_only = ("language_model",)
-    cost = 1.4
+    cost = 1.5
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__(hparams, vocab_size)

@@ -67,7 +67,7 @@ class TransformerPastFuture(Transformer):
     """A Transformer that keeps account of what it has translated, and of what is left."""
 
     training_only = ("past_change", "future_change")
-    cost = 1.9
+    cost = 1.8
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__(hparams, vocab_size)

@@ -61,7 +61,7 @@ class TransformerRt(Transformer):
 
     hparams_class = RtHParams
     training_only = ("backward",)
-    cost = 2.3
+    cost = 2.5
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__(hparams, vocab_size)

@@ -83,7 +83,7 @@ class TransformerSb(Transformer):
     hparams_class = SbHParams
     decoder_block_class = TwoStreamBlock
     two_way = True
-    cost = 1.9
+    cost = 2.1
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__(hparams, vocab_size)

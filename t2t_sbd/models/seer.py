@@ -43,7 +43,7 @@ class TransformerSeer(Transformer):
 
     hparams_class = SeerHParams
     training_only = ("seer", "seer_join")
-    cost = 2.0
+    cost = 1.7
 
     def __init__(self, hparams: HParams, vocab_size: int) -> None:
         super().__init__(hparams, vocab_size)

@@ -20,7 +20,7 @@ import functools
 import hashlib
 import importlib.resources
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -73,7 +73,7 @@ class Progress:
     """With `block`, the position in the data."""
     rewritten: str = ""
     """The rewritten corpus that this position is in, if it is in one."""
-    origin: Sequence[float] = (0, 0.0, 0.0)
+    origin: list[float] = dataclasses.field(default_factory=lambda: [0, 0.0, 0.0])
     """The updates, the seconds and the share of the run at the end of that rewriting."""
     inherited: bool = False
     """Whether the model translated from the start, with another run's weights."""

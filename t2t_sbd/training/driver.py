@@ -134,7 +134,7 @@ def _assemble(job: Job, data: PreparedData, replicas: Replicas, spent: float) ->
         options=job.options,
         updater=updater,
         stream=stream,
-        rewriting=Rewriting(job.run, data, updater.model),
+        rewriting=Rewriting(job.run, data, updater.model, updater.dtype),
         plan=Plan.make(hparams, job.options, updates_per_epoch, data.problem, spent),
         progress=progress,
         # A parent's weights are scored as update 0, so that the run cannot end with worse ones.

@@ -109,7 +109,7 @@ class Loop:
             progress.rewritten, progress.block, progress.batch = name, progress.block + 1, 0
             share = self.plan.point(progress).fraction_done
             self._count_time()
-            progress.origin = (progress.update, progress.seconds, share)
+            progress.origin = [progress.update, progress.seconds, share]
         stream = self.stream.over(self.rewriting.open(name))
         return stream.read(Position(progress.block, progress.batch))
 

@@ -55,7 +55,10 @@ class Report:
 
     def _line(self) -> str:
         done = self._plan.point(self._progress).fraction_done
-        pace = (self._progress.seconds - self._start[1]) / max(1e-12, done - self._start[0])
+        # The pace before a rewriting says nothing of the stage after it.
+        _, origin_seconds, origin_share = self._progress.origin
+        share, seconds = max(self._start, (origin_share, origin_seconds))
+        pace = (self._progress.seconds - seconds) / max(1e-12, done - share)
         loss = sum(self._recent) / max(1, len(self._recent))
         return (
             f"update {self._progress.update}  loss {loss:.3f}  "

@@ -28,6 +28,7 @@ from t2t_sbd.decoding.choice import make_search
 from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.decoding.scoring import token_log_probs
 from t2t_sbd.decoding.tracing import traced
+from t2t_sbd.layers.context import Context
 from t2t_sbd.models.base import Searchable, TranslationModel
 from t2t_sbd.models.phases import Phase
 from t2t_sbd.runs.folder import REWRITTEN, RunFolder
@@ -45,7 +46,8 @@ _IDS = tf.TensorSpec([None, None], tf.int32)
 class TracedInference:
     """The `Inference` that a model's `rewrite` gets, with the run's search settings."""
 
-    def __init__(self, run: RunFolder) -> None:
+    def __init__(self, run: RunFolder, dtype: str) -> None:
+        self._context = Context(dtype)
         self._options, self._vocabulary = DecodeOptions.for_run(run), run.vocabulary
         self._functions: dict[Any, Any] = {}
         self._tracing = threading.Lock()
@@ -63,7 +65,8 @@ class TracedInference:
         return found.numpy().sum(axis=1)
 
     def call(self, method: Callable[..., tf.Tensor], *ids: np.ndarray) -> np.ndarray:
-        return self._call(method, lambda: method, *ids).numpy()
+        bound = functools.partial(method, context=self._context)
+        return self._call(method, lambda: bound, *ids).numpy()
 
     def _call(self, key: Any, make: Any, *ids: np.ndarray) -> Any:
         with self._tracing:
@@ -75,8 +78,10 @@ class TracedInference:
 class Rewriting:
     """Makes and opens the rewritten forms of a run's corpus."""
 
-    def __init__(self, run: RunFolder, data: PreparedData, model: TranslationModel) -> None:
-        self._run, self._data, self._model = run, data, model
+    def __init__(
+        self, run: RunFolder, data: PreparedData, model: TranslationModel, dtype: str
+    ) -> None:
+        self._run, self._data, self._model, self._dtype = run, data, model, dtype
         self._folder = run.path / REWRITTEN
 
     def made_at(self, name: str) -> int | None:
@@ -112,7 +117,7 @@ class Rewriting:
         log.info("That gave %d pairs.", lengths.total())
 
     def _batches(self, phase: Phase, deadline: float) -> Iterator[Batch]:
-        inference, done = TracedInference(self._run), 0
+        inference, done = TracedInference(self._run, self._dtype), 0
         batches = training_batches(self._data, self._model.batch_features(self._model.hparams))
         with ThreadPoolExecutor(LANES) as lanes:
             while some := list(itertools.islice(batches, LANES)):
