@@ -36,8 +36,7 @@ def main() -> None:
         runner = Runner(flags.data.resolve(), flags.runs.resolve(), records)
         runner.complete(decoding for table in tables for decoding in table.work())
         for table in tables:
-            if table.speed:
-                runner.time([d for d in table.work() if d.split == "test" and d.run.seed == 1])
+            runner.time([table.compared(row)[0] for row in table.rows if row.timed])
     report.write(study, records)
 
 

@@ -14,7 +14,7 @@ from t2t_sbd import atomic
 
 def _finished(table: Table, row: Row, records: Records) -> Row:
     """The row with only those of its seeds that have all of the table's columns."""
-    columns = (table.decodings(row, *column) for column in table.columns)
+    columns = (table.decodings(row, split) for split in table.splits)
     lacking = {d.run.seed for column in columns for d in column if not records.scores(d)}
     return dataclasses.replace(row, seeds=[seed for seed in row.seeds if seed not in lacking])
 
@@ -47,11 +47,10 @@ def write(study: Study, records: Records) -> None:
 
 
 def _cells(table: Table, row: Row, rival: Row, records: Records) -> Iterator[tuple[str, str]]:
-    main = table.beams[-1]
     compared = table.compared(row)
 
-    def scores(key: str, split: str = table.split, beam: int = main) -> list[float]:
-        return [s[key] for s in map(records.scores, table.decodings(row, split, beam)) if key in s]
+    def scores(key: str, split: str = table.split) -> list[float]:
+        return [s[key] for s in map(records.scores, table.decodings(row, split)) if key in s]
 
     def facts(key: str) -> list[float]:
         return [records.of(decoding.run)[key] for decoding in compared]
@@ -68,8 +67,8 @@ def _cells(table: Table, row: Row, rival: Row, records: Records) -> Iterator[tup
         yield "dev loss", _mean(facts("dev_loss"), 3)
         yield "dev, default search", _spread(facts("dev_bleu"))
     yield "dev", _spread(scores("bleu", "dev"))
-    for beam in table.beams if table.test else ():
-        yield "test" + f", beam {beam}" * (len(table.beams) > 1), _spread(scores("bleu", beam=beam))
+    if table.test:
+        yield "test", _spread(scores("bleu"))
 
     others = table.compared(rival) if rival is not row else []
     gain = others and paired_gain(*([records.counts(d) for d in ds] for ds in (compared, others)))
@@ -78,9 +77,7 @@ def _cells(table: Table, row: Row, rival: Row, records: Records) -> Iterator[tup
         yield "p", f"{gain.p:.3f}" if gain else ""
         yield "chrF", _mean(scores("chrf"), 1)
         yield "first, last words", ", ".join(_mean(scores(f"{e}_words"), 1) for e in _ENDS)
-    if table.speed:
-        speeds = [_mean(scores("sentences_per_second", beam=beam), 0) for beam in table.beams]
-        yield "sentences/s", ", ".join(filter(None, speeds))
+    yield "sentences/s", _mean(scores("sentences_per_second"), 0)
     yield "paper", row.paper
 
 

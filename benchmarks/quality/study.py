@@ -112,17 +112,17 @@ class Row:
     paper: str = ""
     """The published figure to show beside ours."""
     plotted: bool = False
+    timed: bool = False
+    """Whether its first seed's speed of translation is measured."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
     name: str
     rows: list[Row]
-    beams: list[int]
-    """The last is the one that is compared."""
+    beam: int
     test: bool
     """False in a table that settings are chosen from: its runs never read the test set."""
-    speed: bool
     families: dict[str, str]
     """The study's names of runs, by their settings."""
 
@@ -131,9 +131,9 @@ class Table:
         return "test" if self.test else "dev"
 
     @property
-    def columns(self) -> list[tuple[str, int]]:
-        """Each split and beam that a row is scored at."""
-        return [("dev", self.beams[-1])] + [("test", beam) for beam in self.beams if self.test]
+    def splits(self) -> list[str]:
+        """Those that a row is scored on."""
+        return ["dev", "test"] if self.test else ["dev"]
 
     def row(self, name: str) -> Row:
         return {row.name: row for row in self.rows}[name]
@@ -147,12 +147,10 @@ class Table:
         family = self.families.setdefault(json.dumps(run.settings, sort_keys=True), own)
         return dataclasses.replace(run, family=family)
 
-    def decodings(self, row: Row, split: str, beam: int) -> list[Decoding]:
+    def decodings(self, row: Row, split: str) -> list[Decoding]:
         """One for each of the row's seeds."""
-        options = ",".join(split_items([row.decode, f"beam_size={beam}"]))
-        DecodeOptions.parse(
-            split_assignments([options])
-        )  # a mistake shows before hours of training
+        options = ",".join(split_items([row.decode, f"beam_size={self.beam}"]))
+        DecodeOptions.parse(split_assignments([options]))  # A mistake shows before any training.
 
         def decoding(seed: int) -> Decoding:
             partner = self.run(row.rerank_with, seed) if row.rerank_with else None
@@ -162,11 +160,11 @@ class Table:
 
     def compared(self, row: Row) -> list[Decoding]:
         """Those that the row's gain is measured on."""
-        return self.decodings(row, self.split, self.beams[-1])
+        return self.decodings(row, self.split)
 
     def work(self) -> Iterator[Decoding]:
         """All that the table shows, with every row's first seed before any second one."""
-        every = [d for row in self.rows for c in self.columns for d in self.decodings(row, *c)]
+        every = [d for row in self.rows for s in self.splits for d in self.decodings(row, s)]
         return iter(sorted(every, key=lambda decoding: decoding.run.seed))
 
 
@@ -194,9 +192,8 @@ def _table(
     corpora: dict[str, Corpus],
     families: dict[str, str],
     rows: list[dict[str, Any]],
-    beams: tuple[int, ...] = (4,),
+    beam: int = 4,
     test: bool = False,
-    speed: bool = False,
     **defaults: Any,
 ) -> Table:
     def complete(own: dict[str, Any]) -> Row:
@@ -205,4 +202,4 @@ def _table(
         flags = defaults.get("flags", {}) | own.get("flags", {})
         return Row(**keys | {"corpus": corpora[keys["corpus"]], "hparams": hparams, "flags": flags})
 
-    return Table(name, [complete(row) for row in rows], list(beams), test, speed, families)
+    return Table(name, [complete(row) for row in rows], beam, test, families)
