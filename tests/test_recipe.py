@@ -80,7 +80,7 @@ def test_a_given_limit_is_not_stored_as_the_length_of_a_later_warm_start(seconds
 def test_the_default_set_is_sized_for_a_dearer_model(model):
     recipe, cost = Recipe.of(RecipeOptions(model=model)), registry.models[model].cost
     chosen = recipe.set_values(Budget(3_000_000, seconds=600))
-    assert chosen == AUTO(Budget(3_000_000, seconds=600 / cost)).replace()
+    assert chosen == AUTO(Budget(3_000_000, flops=Budget.flops / cost, seconds=600)).replace()
     assert chosen.layer_weights < AUTO(Budget(3_000_000, seconds=600)).layer_weights
 
 
