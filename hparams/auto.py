@@ -90,7 +90,7 @@ def _tokens_and_batch(size: HParams, budget: Budget) -> tuple[float, int]:
 
 
 def _tokens_in(seconds: float, size: HParams, budget: Budget) -> float:
-    weights = size.layer_weights + budget.vocab_size * size.hidden_size
+    weights = size.plain_weights(budget.vocab_size)
     return seconds * budget.tokens_per_second(weights)
 
 

@@ -166,6 +166,10 @@ class HParams(Settings):
         layers, width = self.encoder_layers + self.decoder_layers, self.hidden_size
         return 4 * width**2 * (layers + self.decoder_layers) + 2 * width * self.filter_size * layers
 
+    def plain_weights(self, vocab_size: int) -> int:
+        """Return `layer_weights` together with those of one embedding."""
+        return self.layer_weights + vocab_size * self.hidden_size
+
     @property
     def activations(self) -> int:
         """About how many values a token leaves for the backward pass, with two decoders."""

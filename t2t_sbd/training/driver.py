@@ -108,7 +108,7 @@ def _seconds_per_update(loop: Loop, budget: Budget) -> float:
     if updater.replicas.on_gpu or updater.gradients.compiles:
         return rehearse(updater, [loop.stream.fullest()] * count, loop.plan.point(loop.progress))
     weights = sum(math.prod(weight.shape) for weight in updater.model.weights)
-    plain = hparams.layer_weights + budget.vocab_size * hparams.hidden_size
+    plain = hparams.plain_weights(budget.vocab_size)
     # A method may cost more than its weights imply, as when it runs one decoder twice.
     speed = min(
         budget.tokens_per_second(weights), budget.tokens_per_second(plain) / updater.model.cost

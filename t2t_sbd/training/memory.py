@@ -23,7 +23,7 @@ def require_memory(hparams: HParams, vocab_size: int) -> None:
 
     That holds on a GPU too, since a checkpoint passes through the host.
     """
-    weights = hparams.layer_weights + vocab_size * hparams.hidden_size
+    weights = hparams.plain_weights(vocab_size)
     needed, total = 3 * 4 * weights, psutil.virtual_memory().total
     if needed > total:
         raise UserError(
