@@ -21,7 +21,7 @@ from t2t_sbd.data.batching import BatchStream, Buckets, Position
 from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.layers.context import Context
 from t2t_sbd.models.base import TranslationModel, build_model
-from t2t_sbd.models.phases import Phase, Point
+from t2t_sbd.models.phases import STAGE, Phase, Point
 from t2t_sbd.runtime import start_tensorflow
 from t2t_sbd.training.options import RecipeOptions
 from t2t_sbd.training.recipe import Recipe
@@ -51,7 +51,7 @@ class System:
         self._batches = [b._replace(features=dict.fromkeys(names, 0 * b.target)) for b in batches]
 
     def phase(self, stage: int) -> Phase:
-        return self.model.phase(Point(1, state={"stage": stage}))
+        return self.model.phase(Point(1, state={STAGE: stage}))
 
     def seconds(self, stage: int) -> float:
         start = time.perf_counter()

@@ -171,10 +171,14 @@ class HParams(Settings):
         return self.layer_weights + vocab_size * self.hidden_size
 
     @property
+    def block_activations(self) -> int:
+        """About how many values a token leaves for the backward pass in one layer."""
+        return 24 * self.hidden_size + 3 * self.filter_size
+
+    @property
     def activations(self) -> int:
-        """About how many values a token leaves for the backward pass, with two decoders."""
-        block = 24 * self.hidden_size + 3 * self.filter_size
-        return block * (self.encoder_layers + 2 * self.decoder_layers)
+        """The same in all layers, with two decoders."""
+        return self.block_activations * (self.encoder_layers + 2 * self.decoder_layers)
 
     @property
     def schedule_factors(self) -> list[str]:

@@ -181,3 +181,10 @@ def test_one_command_tunes_the_teacher_and_then_trains_a_student_that_needs_no_b
     run, texts = t2t_sbd.Run("run"), [source for source, _ in DEV] + ["Ünseen, 猫 dog."]
     served = SavedTranslator(run.export()).search(texts)
     assert [best.text for (best,) in served] == run.translate(texts)
+
+    warm = flags | {"warm_start_from": "run", "train_steps": 4}
+    warm["hparams"] = "cmlm_bert=gone"
+    command("trainer", **warm | {"output_dir": "moved"}, check=True)
+    save_file({name: -array for name, array in bert.items()}, "gone/model.safetensors")
+    refused = command("trainer", **warm | {"output_dir": "other"})
+    assert refused.status and "cmlm_checksum is" in refused.err

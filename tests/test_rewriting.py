@@ -105,6 +105,24 @@ def test_sb_resumes_exactly_from_within_the_rewriting_and_after_it(command, monk
         t2t_sbd.Run("whole").translator().translate(sources[:1], ["Der"])
 
 
+def test_rt_resumes_exactly_from_within_each_turn(command, monkeypatch):
+    given = flags("rt") | {"train_steps": 100, "local_eval_frequency": 35, "eval_steps": 1}
+    command("trainer", **given, output_dir="whole", check=True)
+    queue, deaths = Updater.queue, {75, 90}
+
+    def dying(self, batches, key, *rest):
+        if key[1] in deaths:
+            deaths.remove(key[1])
+            raise KeyboardInterrupt
+        return queue(self, batches, key, *rest)
+
+    monkeypatch.setattr(Updater, "queue", dying)
+    statuses = [command("trainer", **given, output_dir="broken").status for _ in range(3)]
+    assert statuses == [130, 130, 0]
+    last = (RunFolder(name).checkpoints.numbered()[-1].weights() for name in ("whole", "broken"))
+    np.testing.assert_equal(*last)
+
+
 def test_rewriting_that_runs_out_of_time_keeps_the_other_pairs_as_they_are(sbd_run, data_dir):
     class Doubling:
         hparams = None

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from t2t_sbd.data.digests import file_digest
 from t2t_sbd.errors import UserError, import_extra
 
 
@@ -38,6 +39,10 @@ class PretrainedBert:
             "do_lower_case", True
         )
         return tensorflow_text.FastBertTokenizer(self.words, lower_case_nfd_strip_accents=lower)
+
+    def checksum(self) -> str:
+        """Return a short one of its weights, which is the same wherever they are kept."""
+        return file_digest(self._file("model.safetensors"))[:12]
 
     def weights(self) -> dict[str, np.ndarray]:
         """Return its arrays by name. Older files call a norm's two gamma and beta."""

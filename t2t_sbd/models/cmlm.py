@@ -29,7 +29,7 @@ from t2t_sbd.layers.order import teacher_forcing
 from t2t_sbd.losses.chunked import Losses, chunked_loss
 from t2t_sbd.losses.vocabulary import smoothed_label
 from t2t_sbd.models.base import Inference
-from t2t_sbd.models.phases import Phase, Point
+from t2t_sbd.models.phases import STAGE, Phase, Point
 from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.registry import register_model
 from t2t_sbd.settings import setting
@@ -50,7 +50,7 @@ _SIZES = {
 
 
 def _size(default: int, what: str) -> Any:
-    return setting(default, f"BERT's {what}, read from its files.", least=1)
+    return setting(default, f"BERT's {what}, read from its files.", least=1, architecture=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +72,9 @@ class CmlmHParams(HParams):
     cmlm_filter_size: int = _size(3072, "feed-forward width")
     cmlm_heads: int = _size(12, "attention heads")
     cmlm_positions: int = _size(512, "longest input")
+    cmlm_checksum: str = setting(
+        "", "That of BERT's weights, by which a warm start knows it.", architecture=True
+    )
 
 
 @register_model
@@ -96,13 +99,15 @@ class TransformerCmlm(Transformer):
             layer_prepostprocess_dropout=dropout,
             attention_dropout=dropout,
         )
+        self._teacher_activations = 2 * shape.encoder_layers * shape.block_activations  # two sides
         self.teacher = Bert(shape, vocab_size, hparams.cmlm_positions)
 
     @classmethod
     def found_settings(cls, hparams: Any) -> dict[str, Any]:
-        """Return the sizes of the pretrained model."""
-        config = PretrainedBert(hparams.cmlm_bert).config
-        return {ours: config[theirs] for ours, theirs in _SIZES.items()}
+        """Return the sizes and the checksum of the pretrained model."""
+        bert = PretrainedBert(hparams.cmlm_bert)
+        sizes = {ours: bert.config[theirs] for ours, theirs in _SIZES.items()}
+        return sizes | {"cmlm_checksum": bert.checksum()}
 
     @classmethod
     def own_vocabulary(cls, hparams: Any, texts: Iterable[str], usual: BpeVocabulary) -> Vocabulary:
@@ -129,12 +134,11 @@ class TransformerCmlm(Transformer):
         hparams = self.hparams
         if not point.stage([hparams.cmlm_fine_tuning]):
             done = point.fraction_done / hparams.cmlm_fine_tuning
-            block = 24 * hparams.cmlm_hidden_size + 3 * hparams.cmlm_filter_size
             return Phase(
                 {"masked": 1.0},
                 frozen=(*self.translation_weights(),),
                 rate=hparams.cmlm_rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP)),
-                activations=2 * hparams.cmlm_layers * block,  # The teacher reads both sides.
+                activations=self._teacher_activations,
                 cannot_translate="" if point.inherited else _TEACHER_ONLY,
                 preliminary=True,
                 notice="BERT is being fine-tuned. The model that translates comes after it.",
@@ -144,7 +148,7 @@ class TransformerCmlm(Transformer):
             rewritten="teacher",
             restarts_schedule=True,
             notice="The student now learns from the labels and the teacher's predictions.",
-            state={"stage": 1},
+            state={STAGE: 1},
         )
 
     def objective(self, batch: Batch, phase: Phase, context: Context) -> Losses:

@@ -4,7 +4,18 @@ import bisect
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+STAGE = "stage"
+"""The key of `Phase.state` under which a phase keeps what `Point.stage` gave."""
+
+
+class Mark(NamedTuple):
+    """How much of a run lay behind at some moment."""
+
+    updates: int = 0
+    seconds: float = 0.0
+    share: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,8 +37,8 @@ class Point:
     """The corpus's `Problem`, if it has one. Its attributes may suggest values for settings."""
     state: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """The `state` of the phase before, which survives a resume."""
-    origin: Sequence[float] = (0, 0.0, 0.0)
-    """The updates, the seconds and the share of the run at the end of the last rewriting."""
+    origin: Mark = dataclasses.field(default_factory=Mark)
+    """The end of the last rewriting."""
 
     @property
     def fraction_done(self) -> float:
@@ -35,7 +46,7 @@ class Point:
 
         A rewriting does not add to it. Its time is taken from all later stages alike.
         """
-        before = self.origin[2]
+        before = self.origin.share
         return before + (1 - before) * self.fraction_since_origin
 
     @property
@@ -51,10 +62,10 @@ class Point:
     def stage(self, starts: Sequence[float]) -> int:
         """Return how many of the stages that start at these shares of the run have begun.
 
-        The phase must keep it in its state, as "stage". Then none is skipped, and a run that is
+        The phase must keep it in its state, as `STAGE`. Then none is skipped, and a run that is
         given more time does not fall back to an earlier one. A warm start begins with the first.
         """
-        known = self.state.get("stage", 0)
+        known = self.state.get(STAGE, 0)
         due = bisect.bisect_right(starts, self.fraction_done)
         return min(len(starts), known + (due > known))
 
@@ -92,3 +103,12 @@ class Phase:
     """A sentence for the log, which is written whenever it changes."""
     state: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """JSON values that the next `Point` brings back."""
+
+
+def inherited_state(state: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what a warm start takes over of the last `Phase.state` of a run of the same model.
+
+    Stages begin anew, since the last would learn from what was written by weights that never saw
+    the new text.
+    """
+    return {} if STAGE in state else dict(state)

@@ -23,12 +23,12 @@ from sacrebleu.metrics import BLEU
 
 from t2t_sbd.data.batch import Batch
 from t2t_sbd.hyperparameters import HParams
-from t2t_sbd.layers import kernels
 from t2t_sbd.layers.context import Context
 from t2t_sbd.layers.order import teacher_forcing
 from t2t_sbd.losses.chunked import Losses
+from t2t_sbd.losses.likelihood import label_log_probs
 from t2t_sbd.models.base import Inference
-from t2t_sbd.models.phases import Phase, Point
+from t2t_sbd.models.phases import STAGE, Phase, Point
 from t2t_sbd.models.r2l import TransformerR2l
 from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.registry import register_model
@@ -90,7 +90,7 @@ class TransformerRt(Transformer):
             preliminary=turn < turns,
             rewritten=f"turn-{turn}",
             notice=f"Turn {turn} of {turns}: the {name} model learns to agree with the other.",
-            state={"stage": turn},
+            state={STAGE: turn},
         )
 
     def rewrite(self, batch: Batch, phase: Phase, inference: Inference) -> Iterator[Batch]:
@@ -117,17 +117,14 @@ class TransformerRt(Transformer):
 
         # Q was scored without dropout, which would add several nats to P's cost of a sentence.
         logits = model.logits(batch.source, batch.target, dataclasses.replace(context, seed=None))
-        costs = kernels.cross_entropy(
-            ops.reshape(logits, (-1, self.vocab_size)), ops.reshape(batch.target, (-1,))
-        )
-        real = ops.cast(batch.target != PAD, "float32")
-        own_cost = ops.sum(real * ops.reshape(costs, ops.shape(real)), axis=1, keepdims=True)
+        own_cost = -ops.sum(label_log_probs(logits, batch.target), axis=1, keepdims=True)
         gap = ops.stop_gradient(own_cost) - ops.cast(batch.features[COST][:, :1], "float32") / 1000
         reference, theirs, own = (
             ops.cast(batch.features[KIND][:, :1] == kind, "float32")
             for kind in (REFERENCE, THEIRS, OWN)
         )
         pull = theirs + own * ops.clip(gap, -_LARGEST_GAP, _LARGEST_GAP)
+        real = ops.cast(batch.target != PAD, "float32")
         scales = real * (reference + self.hparams.rt_weight * pull)
         losses = model.vocabulary_losses(
             {name: decoded}, batch.target, phase, context, None, scales

@@ -24,7 +24,7 @@ from t2t_sbd.layers.order import HIDDEN, padding_bias, teacher_forcing, writing_
 from t2t_sbd.layers.stacks import Block, Cache, Decoded
 from t2t_sbd.losses.chunked import Losses
 from t2t_sbd.models.base import Inference
-from t2t_sbd.models.phases import Phase, Point
+from t2t_sbd.models.phases import STAGE, Phase, Point
 from t2t_sbd.models.r2l import Part
 from t2t_sbd.models.transformer import Transformer
 from t2t_sbd.registry import register_model
@@ -111,7 +111,7 @@ class TransformerSb(Transformer):
             return Phase(weights, preliminary=True)
         notice = "Each stream now learns beside a translation from the other end."
         return Phase(
-            weights, {"sb/joined": 1.0}, rewritten="drafts", notice=notice, state={"stage": 1}
+            weights, {"sb/joined": 1.0}, rewritten="drafts", notice=notice, state={STAGE: 1}
         )
 
     def rewrite(self, batch: Batch, phase: Phase, inference: Inference) -> Iterator[Batch]:

@@ -73,8 +73,8 @@ class Progress:
     """With `block`, the position in the data."""
     rewritten: str = ""
     """The rewritten corpus that this position is in, if it is in one."""
-    origin: list[float] = dataclasses.field(default_factory=lambda: [0, 0.0, 0.0])
-    """The updates, the seconds and the share of the run at the end of that rewriting."""
+    origin: list[Any] = dataclasses.field(default_factory=lambda: [0, 0.0, 0.0])
+    """The fields of the `Mark` at the end of that rewriting."""
     inherited: bool = False
     """Whether the model translated from the start, with another run's weights."""
     model_state: dict[str, Any] = dataclasses.field(default_factory=dict)

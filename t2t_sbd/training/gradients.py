@@ -76,7 +76,8 @@ class Gradients:
         self.compiles = (
             replicas.on_gpu and model.supports_jit if hparams.xla is None else hparams.xla
         )
-        self.micro_batch_tokens = _most_tokens(hparams, replicas)
+        self._most_tokens = functools.cache(functools.partial(_most_tokens, hparams, replicas))
+        self.micro_batch_tokens = self._most_tokens()
         self.found_micro_batch_tokens = 0
         self.packings: dict[Trace, Packing] = {}
         self._model, self._variables = model, variables
@@ -173,9 +174,7 @@ class Gradients:
         function, values = self.function(trace), phase_values(phase, batches)
         tokens = self.micro_batch_tokens
         if phase.activations:
-            tokens = min(
-                tokens, _most_tokens(self._model.hparams, self._replicas, phase.activations)
-            )
+            tokens = min(tokens, self._most_tokens(phase.activations))
         work = [
             (part, [_seed(*key, first + i, number) for i in range(replicas)], values)
             for first in range(0, len(batches), replicas)

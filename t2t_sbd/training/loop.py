@@ -154,7 +154,7 @@ class Loop:
             return phase.rate
         point, hparams = self.plan.point(self.progress), self._model.hparams
         if phase.restarts_schedule:
-            update = point.update - int(point.origin[0])
+            update = point.update - point.origin.updates
             return learning_rate(hparams, update, point.fraction_since_origin)
         return learning_rate(hparams, point.update, point.fraction_done)
 

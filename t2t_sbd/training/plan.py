@@ -5,7 +5,7 @@ import math
 from typing import Any, NamedTuple
 
 from t2t_sbd.hyperparameters import HParams
-from t2t_sbd.models.phases import Point
+from t2t_sbd.models.phases import Mark, Point
 from t2t_sbd.runs.format import Progress
 from t2t_sbd.tasks import TASKS, TRANSLATION
 from t2t_sbd.training.options import TrainOptions
@@ -73,7 +73,7 @@ class Plan:
             earlier_updates=progress.earlier_updates,
             problem=self.problem,
             state=progress.model_state,
-            origin=progress.origin,
+            origin=Mark(*progress.origin),
         )
 
     def end(self, progress: Progress, evaluated: int) -> End | None:

@@ -54,10 +54,10 @@ class Report:
         self._bar.close()
 
     def _line(self) -> str:
-        done = self._plan.point(self._progress).fraction_done
+        point = self._plan.point(self._progress)
+        done, origin = point.fraction_done, point.origin
         # The pace before a rewriting says nothing of the stage after it.
-        _, origin_seconds, origin_share = self._progress.origin
-        share, seconds = max(self._start, (origin_share, origin_seconds))
+        share, seconds = max(self._start, (origin.share, origin.seconds))
         pace = (self._progress.seconds - seconds) / max(1e-12, done - share)
         loss = sum(self._recent) / max(1, len(self._recent))
         return (

@@ -18,6 +18,7 @@ from t2t_sbd.decoding.options import DecodeOptions
 from t2t_sbd.errors import UserError
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.models.base import TranslationModel
+from t2t_sbd.models.phases import inherited_state
 from t2t_sbd.runs.checkpoints import Checkpoint, UnreadableCheckpoint
 from t2t_sbd.runs.folder import BACK_TRANSLATION, RunFolder
 from t2t_sbd.runs.format import Progress, Record, read_hparams
@@ -194,9 +195,8 @@ class WarmStarted(Fresh):
             self.seed, inherited=translated_with == model.translation_weights().keys()
         )
         theirs = [c.info.progress for c in self._parent.checkpoints.numbered() if c.info.progress]
-        state = theirs[-1].model_state if theirs else {}
-        # Stages begin anew: the last would learn from what weights that never saw this text wrote.
-        if state and "stage" not in state and self._parent.hparams.model == self.hparams.model:
+        state = inherited_state(theirs[-1].model_state) if theirs else {}
+        if state and self._parent.hparams.model == self.hparams.model:
             progress.model_state = state
             progress.earlier_updates = theirs[-1].earlier_updates + theirs[-1].update
         return progress
