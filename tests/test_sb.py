@@ -64,13 +64,14 @@ def test_each_stream_sees_of_both_only_what_was_written_before():
             assert not moved[[0, 2, 3]].any()
 
 
-def test_the_reference_is_one_stream_and_the_draft_the_other_or_each_is_alone():
+def test_each_stream_learns_the_reference_beside_a_draft_or_alone():
     model = tiny_model("transformer_sb")
     batch = batch_for(model)
     turned = pad([[*ids[ids > EOS][::-1], EOS] for ids in batch.target])
     draft, odd = batch.features["draft"], np.arange(4)[:, None] % 2 == 1
     streams = np.where(odd, draft, batch.target), np.where(odd, turned, draft)
     joint = smoothed_losses(joint_logits(model, batch.source, *streams), np.stack(streams, 1))
+    joint *= np.stack([~odd, odd], 1)
     alone = [part.logits(*as_tensors(batch)[:2]) for part in (model, model.backward_model())]
     alone = [smoothed_losses(logits, batch.target).sum() for logits in alone]
     for stage, expected in enumerate([alone, joint.sum(axis=(0, 2))]):

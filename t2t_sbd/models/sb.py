@@ -129,15 +129,18 @@ class TransformerSb(Transformer):
             yield batch._replace(features=features)
 
     def objective(self, batch: Batch, phase: Phase, context: Context) -> Losses:
-        """Return each stream's cross-entropy."""
+        """Return each stream's cross-entropy on the references. A draft is only read."""
+        scales = {}
         with kernels.on_host():
             forward, joined = batch.target, None
             backward = kernels.pick(forward, writing_order(forward, right_to_left=True))
             if "sb/joined" in phase.scalars:
                 draft, is_forward = batch.features[DRAFT], batch.features[DRAFT_IS_FORWARD] > 0
                 joined = draft[:, :1] > 0
-                forward = ops.where(joined & is_forward, draft, forward)
-                backward = ops.where(joined & ~is_forward, draft, backward)
+                drafted = {"forward": joined & is_forward, "backward": joined & ~is_forward}
+                forward = ops.where(drafted["forward"], draft, forward)
+                backward = ops.where(drafted["backward"], draft, backward)
+                scales = {name: ops.cast(~slots, "float32") for name, slots in drafted.items()}
         both = self.read_both(batch.source, forward, backward, context, joined)
         shape = (-1, 2, ops.shape(forward)[1], self.hparams.hidden_size)
         found = []
@@ -145,7 +148,9 @@ class TransformerSb(Transformer):
             states = ops.reshape(ops.reshape(both.states, shape)[:, index], (-1, shape[3]))
             attention = [[weights[index::2] for weights in both.attention[-1]]]
             decoded = {name: Decoded(states, both.cache, attention)}
-            found.append(self.vocabulary_losses(decoded, labels, phase, context))
+            found.append(
+                self.vocabulary_losses(decoded, labels, phase, context, scales=scales.get(name))
+            )
         return found[0].join(found[1])
 
     def read_both(
