@@ -1,8 +1,10 @@
+import collections
 import contextlib
 import gc
 import importlib
 import io
 import os
+import types
 from pathlib import Path
 from typing import NamedTuple
 
@@ -53,6 +55,39 @@ def run_command(name, *arguments, check=False, **flags):
 @pytest.fixture(scope="session")
 def command():
     return run_command
+
+
+@pytest.fixture
+def five_slow_minutes(monkeypatch):
+    """Trains for five minutes, in which an update takes a second and a rewriting all that it may.
+
+    Returns the updates of each stage.
+    """
+    clock, updates = [0.0], collections.Counter()
+
+    def queue(self, batches, key, phase, rate):
+        clock[0] += 1
+        updates[phase.rewritten] += 1
+        return lambda: {"loss": 1.0}
+
+    def write(self, phase, update, seconds_left):
+        clock[0] += 0.3 * seconds_left
+
+    def train(**flags):
+        flags |= {"train_minutes": 5, "local_eval_frequency": 1000, "eval_steps": 1}
+        run_command("trainer", **flags, output_dir="run", check=True)
+        assert clock[0] == pytest.approx(300, abs=1)
+        return list(updates.values())
+
+    replacements = {
+        "loop.time": types.SimpleNamespace(monotonic=lambda: clock[0]),
+        "update.Updater.queue": queue,
+        "rewriting.Rewriting.write": write,
+        "rewriting.Rewriting.open": lambda self, name: self._data,
+    }
+    for name, replacement in replacements.items():
+        monkeypatch.setattr(f"t2t_sbd.training.{name}", replacement)
+    return train
 
 
 @pytest.fixture(autouse=True)

@@ -188,3 +188,9 @@ def test_one_command_tunes_the_teacher_and_then_trains_a_student_that_needs_no_b
     save_file({name: -array for name, array in bert.items()}, "gone/model.safetensors")
     refused = command("trainer", **warm | {"output_dir": "other"})
     assert refused.status and "cmlm_checksum is" in refused.err
+
+
+def test_the_minutes_cover_the_teacher_its_predictions_and_the_student(five_slow_minutes, bert):
+    hparams = f"transformer_cpu_cmlm,{TINY_RUN},cmlm_bert=bert,cmlm_fine_tuning=0.5"
+    updates = five_slow_minutes(**write_corpus(PAIRS), **write_corpus(DEV, "dev"), hparams=hparams)
+    assert updates == pytest.approx([150, 150 * 0.7], abs=1.5)

@@ -1,9 +1,7 @@
 """Runs whose later stages train on the model's own translations."""
 
-import collections
 import math
 import shutil
-import types
 
 import numpy as np
 import pytest
@@ -15,7 +13,6 @@ from t2t_sbd.data.prepared import PreparedData
 from t2t_sbd.models.phases import Phase
 from t2t_sbd.runs.folder import RunFolder
 from t2t_sbd.runs.format import Progress
-from t2t_sbd.training import loop
 from t2t_sbd.training.plan import Plan
 from t2t_sbd.training.report import Report
 from t2t_sbd.training.rewriting import Rewriting
@@ -43,27 +40,19 @@ def test_rt_takes_its_turns_and_learns(command):
     assert list(dict(events("tuned/eval")["bleu"])) == [0, 6, 8, 10]
 
 
-def test_slow_rewritings_leave_every_turn_its_share_of_the_minutes(command, monkeypatch):
-    """On this clock an update takes a second, and a rewriting all the time that it may."""
-    clock, updates = [0.0], collections.Counter()
-
-    def queue(self, batches, key, phase, rate):
-        clock[0] += 1
-        updates[phase.rewritten] += 1
-        return lambda: {"loss": 1.0}
-
-    def write(self, phase, update, seconds_left):
-        clock[0] += 0.3 * seconds_left
-
-    monkeypatch.setattr(loop, "time", types.SimpleNamespace(monotonic=lambda: clock[0]))
-    monkeypatch.setattr(Updater, "queue", queue)
-    monkeypatch.setattr(Rewriting, "write", write)
-    monkeypatch.setattr(Rewriting, "open", lambda self, name: self._data)
-    given = flags("rt") | {"train_minutes": 5, "local_eval_frequency": 1000, "eval_steps": 1}
-    given["hparams"] += ",rt_turns=4,rt_pretraining=0.2"
-    command("trainer", **given, output_dir="run", check=True)
-    assert list(updates.values()) == pytest.approx([60 * 0.7**turn for turn in range(5)], abs=1.5)
-    assert clock[0] == pytest.approx(300, abs=1)
+@pytest.mark.parametrize(
+    ("name", "stages", "seconds"),
+    [
+        ("rt", "rt_turns=4,rt_pretraining=0.2", [60 * 0.7**turn for turn in range(5)]),
+        ("sb", "sb_pretraining=0.4", [120, 180 * 0.7]),
+    ],
+)
+def test_slow_rewritings_leave_every_stage_its_share_of_the_minutes(
+    five_slow_minutes, name, stages, seconds
+):
+    given = flags(name)
+    given["hparams"] += f",{stages}"
+    assert five_slow_minutes(**given) == pytest.approx(seconds, abs=1.5)
 
 
 def test_the_time_left_follows_the_pace_since_the_last_rewriting(monkeypatch):
