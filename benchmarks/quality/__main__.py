@@ -36,7 +36,7 @@ def main() -> None:
         runner = Runner(flags.data.resolve(), flags.runs.resolve(), records)
         runner.complete(decoding for table in tables for decoding in table.work())
         for table in tables:
-            runner.time([table.compared(row)[0] for row in table.rows if row.timed])
+            runner.time([table.compared(row)[-1] for row in table.rows if row.timed])
     report.write(study, records)
 
 

@@ -113,7 +113,7 @@ class Row:
     """The published figure to show beside ours."""
     plotted: bool = False
     timed: bool = False
-    """Whether its first seed's speed of translation is measured."""
+    """Whether its last seed's speed of translation is measured."""
 
 
 @dataclasses.dataclass(frozen=True)
