@@ -1,4 +1,4 @@
-"""Sets for a laptop, in pairs: one for a useful model in minutes, one to train to the end."""
+"""Sets for a laptop, in pairs: one for a useful model in minutes, one to train for longer."""
 
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.registry import register_hparams
@@ -42,7 +42,7 @@ def transformer_cpu_sbd() -> HParams:
 
 @register_hparams
 def transformer_cpu_long() -> HParams:
-    """2+2 layers of width 256, at a peak learning rate of 0.01, trained to convergence."""
+    """2+2 layers of width 256, at a peak learning rate of 0.01, for 42 epochs."""
     return transformer_cpu().replace(
         hidden_size=256,
         filter_size=512,
