@@ -37,6 +37,7 @@ def setting(
     choices: tuple[str, ...] = (),
     required: bool = False,
     architecture: bool = False,
+    training_only: bool = False,
     inherited: bool = True,
     remembered: bool = False,
 ) -> Any:
@@ -50,10 +51,13 @@ def setting(
         below: a value that it must stay under.
         required: whether None is refused.
         architecture: whether it decides what the weights mean, so that a run cannot change it.
+        training_only: whether those weights are all in parts that translation does not read.
         inherited: whether a run that starts from another takes that one's value.
         remembered: whether a run stores this option for later commands.
     """
-    rules = Setting(help, least, below, choices, required, architecture, inherited, remembered)
+    rules = Setting(
+        help, least, below, choices, required, architecture, training_only, inherited, remembered
+    )
     return dataclasses.field(default=default, metadata={Setting: rules})
 
 
@@ -66,6 +70,7 @@ class Setting(NamedTuple):
     choices: tuple[str, ...] = ()
     required: bool = False
     architecture: bool = False
+    training_only: bool = False
     inherited: bool = True
     remembered: bool = False
     label: str = ""

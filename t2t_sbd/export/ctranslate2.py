@@ -32,12 +32,14 @@ def export_ctranslate2(
 ) -> Path:
     """Make `folder`, with the model and its vocabulary file.
 
-    A model is refused unless all its architecture settings are known here, every weight finds a
-    place, and CTranslate2 then scores some random sentences as the model does.
+    A model is refused unless the architecture of what translates is known here, every weight finds
+    a place, and CTranslate2 then scores some random sentences as the model does.
     """
     if model.right_to_left:
         raise _refusal(model, "it writes from right to left")
-    if unknown := model.hparams.architecture().keys() - _KNOWN_SETTINGS:
+    declared = model.hparams.declared()
+    shape = {name for name in model.hparams.architecture() if not declared[name].training_only}
+    if unknown := shape - _KNOWN_SETTINGS:
         raise _refusal(model, f"nothing there stands for {min(unknown)}")
     if not atomic.is_vacant(folder):
         raise UserError(f"{folder} is not empty. Give a new --export_dir.")

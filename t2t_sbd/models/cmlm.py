@@ -50,7 +50,8 @@ _SIZES = {
 
 
 def _size(default: int, what: str) -> Any:
-    return setting(default, f"BERT's {what}, read from its files.", least=1, architecture=True)
+    help = f"BERT's {what}, read from its files."
+    return setting(default, help, least=1, architecture=True, training_only=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +74,10 @@ class CmlmHParams(HParams):
     cmlm_heads: int = _size(12, "attention heads")
     cmlm_positions: int = _size(512, "longest input")
     cmlm_checksum: str = setting(
-        "", "That of BERT's weights, by which a warm start knows it.", architecture=True
+        "",
+        "That of BERT's weights, by which a warm start knows it.",
+        architecture=True,
+        training_only=True,
     )
 
 
