@@ -130,6 +130,29 @@ def test_a_study_is_run_once_and_reads_the_test_set_only_where_asked():
     assert run("runs").count("Training") == 1 and output.read_text() == translations
 
 
+def test_a_row_is_also_compared_with_the_one_that_trains_as_long():
+    rows = """rows = [
+      { name = "short", flags.train_steps = 1 },
+      { name = "long", flags.train_steps = 2, seeds = [1, 2] },
+      { name = "new", flags.train_steps = 3, as_long_as = "long" },
+    ]"""
+    Path("study.toml").write_text(STUDY[: STUDY.index("rows = [")] + rows)
+    study = Study.read(Path("study.toml"))
+    table, records, bleu = study.tables["choice"], Records(study.records), {}
+    facts = {"updates": 1, "minutes": 1, "dev_loss": 1, "dev_bleu": 1, "curve": []}
+    for row, share in zip(table.rows, [0.4, 0.1, 0.2], strict=True):
+        decoding = table.compared(row)[0]  # The second seed of "long" has not been run.
+        sentences, lines = counts(share, 0)
+        bleu[row.name] = sacrebleu.corpus_bleu(lines, [REFERENCES]).score
+        records.add_training(decoding.run, facts)
+        records.add_counts(decoding, sentences)
+        records.add_scores(decoding, {"bleu": bleu[row.name]})
+    heads, *_, new = cells(report.markdown(table, records))
+    found = dict(zip(heads, new, strict=True))
+    assert found["gain (95%)"].startswith(f"{bleu['new'] - bleu['short']:+.1f} (+")
+    assert found["gain at equal time (95%)"].startswith(f"{bleu['new'] - bleu['long']:+.1f} (-")
+
+
 def test_the_results_page_is_what_the_records_give():
     study = Study.read(ROOT / "benchmarks/quality/study.toml")
     assert report.page(study, Records(study.records)) == study.page.read_text("utf-8")

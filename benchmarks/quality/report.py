@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.quality.records import Records
-from benchmarks.quality.significance import paired_gain
+from benchmarks.quality.significance import Gain, paired_gain
 from benchmarks.quality.study import Row, Study, Table
 from t2t_sbd import atomic
 
@@ -20,8 +20,7 @@ def _finished(table: Table, row: Row, records: Records) -> Row:
 
 
 def markdown(table: Table, records: Records) -> str:
-    finished = [_finished(table, row, records) for row in table.rows]
-    rows = [dict(_cells(table, row, finished[0], records)) for row in finished]
+    rows = [dict(_cells(table, _finished(table, row, records), records)) for row in table.rows]
     heads = [head for head in max(rows, key=len) if any(row.get(head) for row in rows)]
     lines = [heads, ["---"] * len(heads), *([row.get(head, "") for head in heads] for row in rows)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
@@ -46,7 +45,7 @@ def write(study: Study, records: Records) -> None:
         _plot(table, records, study.page.parent / "plots" / f"{table.name}.png")
 
 
-def _cells(table: Table, row: Row, rival: Row, records: Records) -> Iterator[tuple[str, str]]:
+def _cells(table: Table, row: Row, records: Records) -> Iterator[tuple[str, str]]:
     compared = table.compared(row)
 
     def scores(key: str, split: str = table.split) -> list[float]:
@@ -54,6 +53,13 @@ def _cells(table: Table, row: Row, rival: Row, records: Records) -> Iterator[tup
 
     def facts(key: str) -> list[float]:
         return [records.of(decoding.run)[key] for decoding in compared]
+
+    def gain_over(name: str) -> Gain | None:
+        if name in ("", row.name):
+            return None
+        others = table.compared(_finished(table, table.row(name), records))
+        counts = ([records.counts(d) for d in side] for side in (compared, others))
+        return paired_gain(*counts) if others else None
 
     yield "system", row.name
     yield "seeds", str(len(compared)) if compared else "not run"
@@ -70,11 +76,11 @@ def _cells(table: Table, row: Row, rival: Row, records: Records) -> Iterator[tup
     if table.test:
         yield "test", _spread(scores("bleu"))
 
-    others = table.compared(rival) if rival is not row else []
-    gain = others and paired_gain(*([records.counts(d) for d in ds] for ds in (compared, others)))
-    yield "gain (95%)", f"{gain.mean:+.1f} ({gain.low:+.1f}, {gain.high:+.1f})" if gain else ""
+    gain = gain_over(table.rows[0].name)
+    yield "gain (95%)", _interval(gain)
+    yield "p", f"{gain.p:.3f}" if gain and table.test else ""
+    yield "gain at equal time (95%)", _interval(gain_over(row.as_long_as))
     if table.test:
-        yield "p", f"{gain.p:.3f}" if gain else ""
         yield "chrF", _mean(scores("chrf"), 1)
         yield "first, last words", ", ".join(_mean(scores(f"{e}_words"), 1) for e in _ENDS)
     yield "sentences/s", _mean(scores("sentences_per_second"), 0)
@@ -82,6 +88,10 @@ def _cells(table: Table, row: Row, rival: Row, records: Records) -> Iterator[tup
 
 
 _ENDS = ("first", "last")
+
+
+def _interval(gain: Gain | None) -> str:
+    return f"{gain.mean:+.1f} ({gain.low:+.1f}, {gain.high:+.1f})" if gain else ""
 
 
 def _mean(values: list[float], digits: int) -> str:

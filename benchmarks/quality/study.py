@@ -109,6 +109,8 @@ class Row:
     """The name of another row of the same table, whose run has this seed too."""
     rerank_with: str = ""
     """The name of a row of the same table, which may be this one."""
+    as_long_as: str = ""
+    """The name of a row of the same table that trains for about as long, to be compared with."""
     paper: str = ""
     """The published figure to show beside ours."""
     plotted: bool = False
