@@ -20,8 +20,6 @@ def transformer_multi30k() -> HParams:
         learning_rate_warmup_steps=200,
         weight_decay=0.3,
         weight_average=0.1,
-        max_epochs=40,
-        max_updates=3200,
         checkpoint_steps=400,
     )
 
@@ -35,7 +33,6 @@ def transformer_multi30k_rdrop() -> HParams:
         learning_rate_schedule=hparams_sets["transformer_cpu"]().learning_rate_schedule,
         learning_rate_constant=0.7,
         learning_rate_warmup_steps=50,
-        max_updates=3600,
     )
 
 
