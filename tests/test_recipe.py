@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -126,6 +127,16 @@ def test_with_no_settings_a_run_chooses_ends_by_itself_and_can_go_on(command):
     )
     limits = np.ceil(search.length_ratio * source) + search.extra_length
     assert (target <= limits).all() and (limits < 3 * target + 10).all()
+
+
+def test_the_expected_epochs_allow_for_the_second_pass_of_r_drop(command):
+    def epochs(weight):
+        hparams = f"transformer_cpu,hidden_size=16,filter_size=16,rdrop_weight={weight}"
+        flags = write_corpus(PAIRS[:60]) | {"output_dir": f"run{weight}", "hparams": hparams}
+        said = command("trainer", **flags, train_minutes=0.005, check=True).err
+        return float(re.search(r"Expect roughly (\S+) epochs", said)[1])
+
+    assert epochs(0) / epochs(1) == pytest.approx(2, rel=0.02)
 
 
 def test_the_documented_fine_tuning_rate_is_still_a_gentle_one():

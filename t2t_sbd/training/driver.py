@@ -113,7 +113,8 @@ def _seconds_per_update(loop: Loop, budget: Budget) -> float:
     speed = min(
         budget.tokens_per_second(weights), budget.tokens_per_second(plain) / updater.model.cost
     )
-    return count * loop.stream.tokens_per_batch / speed
+    passes = 2 if hparams.rdrop_weight else 1
+    return passes * count * loop.stream.tokens_per_batch / speed
 
 
 def _assemble(job: Job, data: PreparedData, replicas: Replicas, spent: float) -> Loop:
