@@ -20,6 +20,7 @@ _SHAPES = [  # width, feed-forward width, heads, encoder layers, decoder layers
 _PUBLISHED_WIDTH = 512  # From here on, the recipe is a published one.
 _EPOCHS = 40
 _LEAST_UPDATES = 500
+_LEAST_RDROP_DROPOUT = 0.1
 _HOURS_ON_A_CPU, _HOURS_ON_GPUS = 3, 72
 
 
@@ -40,6 +41,8 @@ def transformer_auto(budget: Budget = Budget()) -> HParams:
     # Dropout begins where the corpus repeats, and matters as far as the model could memorise it.
     capacity = min(1.0, size.layer_weights / budget.corpus_tokens) ** 0.5
     dropout = round(min(0.3, max(0.0, 0.1 * math.log2(epochs / 5)) * capacity), 2)
+    if budget.passes > 1:  # Without dropout, R-Drop would compare two equal predictions.
+        dropout = max(dropout, _LEAST_RDROP_DROPOUT)
     warmup = int(min(500, max(10, updates / 15)))
     peak = 0.02 * min(1.0, (800 / updates) ** 0.3) * (128 / size.hidden_size) ** 0.5
     return size.replace(

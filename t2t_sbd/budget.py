@@ -22,7 +22,9 @@ class Budget:
     """With `seconds`, the limits that the user gave."""
     cost: float = 1.0
     """The model's training time as a multiple of a plain one's."""
+    passes: int = 1
+    """How often an update computes its batch: twice under R-Drop."""
 
     def tokens_per_second(self, weights: int) -> float:
         """Estimate the training speed. A weight costs a token six operations, forward and back."""
-        return self.flops / (6 * self.cost * (weights + _OTHER_WORK))
+        return self.flops / (6 * self.cost * self.passes * (weights + _OTHER_WORK))

@@ -181,6 +181,11 @@ class HParams(Settings):
         return self.block_activations * (self.encoder_layers + 2 * self.decoder_layers)
 
     @property
+    def passes(self) -> int:
+        """How often an update computes its batch."""
+        return 2 if self.rdrop_weight else 1
+
+    @property
     def schedule_factors(self) -> list[str]:
         return [factor.strip() for factor in self.learning_rate_schedule.split("*")]
 

@@ -139,6 +139,22 @@ def test_the_expected_epochs_allow_for_the_second_pass_of_r_drop(command):
     assert epochs(0) / epochs(1) == pytest.approx(2, rel=0.02)
 
 
+def test_the_default_set_is_sized_for_r_drop():
+    budgets = [Budget(3_000_000, seconds=seconds) for seconds in np.geomspace(60, 10_000, 12)]
+    for budget in budgets:
+        chosen = AUTO(dataclasses.replace(budget, passes=2))
+        slower = AUTO(dataclasses.replace(budget, flops=budget.flops / 2))
+        dropout = max(0.1, slower.layer_prepostprocess_dropout)
+        assert chosen == slower.replace(layer_prepostprocess_dropout=dropout)
+
+
+@pytest.mark.parametrize(("weight", "dropout"), [(0, 0), (3, 0.1)])
+def test_a_short_run_of_the_default_set_has_dropout_only_for_r_drop(weight, dropout):
+    hparams = f"hidden_size=16,filter_size=16,fit_search=False,rdrop_weight={weight}"
+    run = t2t_sbd.train(hparams=hparams, corpus=PAIRS[:30], train_steps=1)
+    assert run.hparams.layer_prepostprocess_dropout == dropout
+
+
 def test_the_documented_fine_tuning_rate_is_still_a_gentle_one():
     for name in ("transformer_cpu", "transformer_cpu_long", "transformer_auto"):
         hparams = registry.hparams_sets[name]()

@@ -98,6 +98,7 @@ def _budget(job: Job, data: PreparedData, replicas: Replicas, spent: float) -> B
         on_gpu=replicas.on_gpu,
         seconds=seconds_left(job.options, spent),
         updates=job.options.train_steps or math.inf,
+        passes=job.hparams.passes,
     )
 
 
@@ -113,8 +114,7 @@ def _seconds_per_update(loop: Loop, budget: Budget) -> float:
     speed = min(
         budget.tokens_per_second(weights), budget.tokens_per_second(plain) / updater.model.cost
     )
-    passes = 2 if hparams.rdrop_weight else 1
-    return passes * count * loop.stream.tokens_per_batch / speed
+    return count * loop.stream.tokens_per_batch / speed
 
 
 def _assemble(job: Job, data: PreparedData, replicas: Replicas, spent: float) -> Loop:

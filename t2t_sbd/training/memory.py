@@ -13,7 +13,7 @@ def cpu_micro_batch_tokens(hparams: HParams, at_once: int, activations: int = 0)
 
     `activations` is a phase's.
     """
-    per_token = 4 * max(activations, hparams.activations) * (2 if hparams.rdrop_weight else 1)
+    per_token = 4 * max(activations, hparams.activations) * hparams.passes
     budget = min(_MOST_ACTIVATION_BYTES, psutil.virtual_memory().total // 6)
     return max(1, budget // (per_token * at_once))
 
