@@ -18,7 +18,6 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import compiled_run
-from t2t_sbd.data.batch import Batch
 from t2t_sbd.errors import UserError
 from t2t_sbd.hyperparameters import HParams
 from t2t_sbd.layers.context import Context
@@ -56,7 +55,7 @@ def write(hparams: HParams, vocab_size: int, length: int, folder: Path) -> None:
     shape = (2, max(1, hparams.batch_size // length), length)
     ids = np.random.default_rng(0).integers(EOS + 1, vocab_size, shape, "int32")
     ids[:, :, -1] = EOS
-    seed, values = np.array([1, 2], "int32"), phase_values(phase, [Batch(*ids)])
+    seed, values = np.array([1, 2], "int32"), phase_values(phase, ids[1].size)
     arguments = [*map(tf.constant, (*ids, seed, values, updater.rates(phase, _RATE)))]
 
     def update(source, target, seed, values, rates):
@@ -69,10 +68,10 @@ def write(hparams: HParams, vocab_size: int, length: int, folder: Path) -> None:
 
     compiled = tf.function(update, jit_compile=True, autograph=False)
     concrete = compiled.get_concrete_function(*arguments)
-    specs, written = [], _written(concrete.graph)[len(arguments) :]
+    specs, written = [], changed_inputs(concrete.graph)[len(arguments) :]
     for index, handle in enumerate(concrete.captured_inputs):
         first = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32).numpy()
-        specs.append(_spec(first) | {"written": written[index]})
+        specs.append(distribution(first) | {"written": written[index]})
         tf.raw_ops.AssignVariableOp(resource=handle, value=compiled_run.draw(index, specs[-1]))
     with mock.patch.object(chunked, "CHUNK_LOGITS", 2**40):  # A loop's body is counted once.
         whole = tf.function(lambda *given: update(*given), autograph=False)
@@ -94,13 +93,13 @@ def write(hparams: HParams, vocab_size: int, length: int, folder: Path) -> None:
     shutil.copyfile(compiled_run.__file__, folder / "run.py")
 
 
-def _spec(values: np.ndarray) -> dict[str, object]:
+def distribution(values: np.ndarray) -> dict[str, object]:
     """Return what `draw` needs to make values like these."""
     sample = values.ravel()[:100_000]
     return {"shape": values.shape, "mean": float(sample.mean()), "deviation": float(sample.std())}
 
 
-def _written(graph: tf.Graph) -> list[bool]:
+def changed_inputs(graph: tf.Graph) -> list[bool]:
     """Return which inputs the graph changes. XLA gives their new values after its own results."""
     writers = ("Assign", "ResourceApply")
     return [any(op.type.startswith(writers) for op in x.consumers()) for x in graph.inputs]

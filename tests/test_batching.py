@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 from tiny import sentences, write_corpus
 
+from benchmarks.quality import replay
 from t2t_sbd.api import prepare
 from t2t_sbd.data import batching, shards
 from t2t_sbd.data.batching import BatchStream, Buckets, Extra, Position
@@ -55,6 +56,16 @@ def test_an_epoch_has_every_pair_once_within_the_token_budget(data, shapes):
         assert np.mean(np.concatenate([(b.target > 0).ravel() for b in batches])) > 0.9
     if "few" in shapes:
         assert len({(batch.source.shape, batch.target.shape) for batch in batches}) == 4
+
+
+def test_a_run_through_jax_has_batches_of_the_same_sizes(data, monkeypatch):
+    monkeypatch.setattr(batching, "_BLOCK_PAIRS", len(PAIRS))
+    read = BatchStream(data, Buckets(400, 64), seed=1).read(Position(0, 0))
+    batches = [batch for batch, _ in itertools.takewhile(lambda x: x[1].block == 0, read)]
+    lengths = np.array([[*map(len, pair)] for pair in PAIRS]).T
+    theirs = itertools.islice(replay.batches(lengths, 400, np.random.default_rng(1)), len(batches))
+    sizes = [(len(rows), *lengths[:, rows].max(1)) for rows, _ in theirs]
+    assert sorted(sizes) == sorted((*b.source.shape, b.target.shape[1]) for b in batches)
 
 
 def test_xla_gets_few_shapes():

@@ -118,7 +118,7 @@ def test_xla_is_the_default_on_a_gpu_for_every_model_that_can_use_it(name):
     assert updater.gradients.compiles == updater.model.supports_jit
     if updater.gradients.compiles:  # XLA takes the graph, which is quicker to show than to compile.
         batch, phase = batch_for(updater.model).map(tf.constant), phase_at(updater.model)
-        given = (batch, tf.constant([1, 2]), tf.constant(gradients.phase_values(phase, [batch])))
+        given = (batch, tf.constant([1, 2]), tf.constant(gradients.phase_values(phase, 1)))
         compute = tf.function(updater.gradients.differentiate, jit_compile=True, autograph=False)
         assert "dot(" in compute.experimental_get_compiler_ir(Trace.of(phase), *given)(stage="hlo")
 

@@ -15,6 +15,7 @@ from tiny import GENERATED, ROOT, TINY_RUN, write_text
 
 from benchmarks.quality import report
 from benchmarks.quality.records import Records
+from benchmarks.quality.running import Runner
 from benchmarks.quality.significance import bleu_of, paired_gain, sentence_counts
 from benchmarks.quality.study import Study
 from t2t_sbd.runs.folder import RunFolder
@@ -86,14 +87,18 @@ def test_a_gain_that_one_seed_makes_is_not_significant():
     assert paired_gain([good, bad, bad], [bad, bad, bad]).p > 0.5
 
 
-def test_a_study_is_run_once_and_reads_the_test_set_only_where_asked():
+def write_corpus():
     Path("toy").mkdir()
     splits = {"train": PAIRS[100:], "dev": PAIRS[:50], "test": PAIRS[50:100]}
     for (split, pairs), (side, language) in itertools.product(
         splits.items(), enumerate(["en", "de"])
     ):
         write_text(f"toy/{split}.{language}", [pair[side] for pair in pairs])
-    here = Path.cwd()
+    return splits
+
+
+def test_a_study_is_run_once_and_reads_the_test_set_only_where_asked():
+    splits, here = write_corpus(), Path.cwd()
     Path("study.toml").write_text(STUDY)
     Path("page.md").write_text("Prose.\n<!-- table: final -->\nstale\n<!-- end -->\nMore prose.\n")
 
@@ -128,6 +133,30 @@ def test_a_study_is_run_once_and_reads_the_test_set_only_where_asked():
     Path("records.json").write_text(json.dumps(records))
     translations = output.read_text()
     assert run("runs").count("Training") == 1 and output.read_text() == translations
+
+
+def test_a_run_through_jax_learns_as_the_trainers_own_does():
+    write_corpus()
+    rows = """rows = [
+      { name = "sbd", hparams = "model=transformer_sbd,max_length=16" },
+    ]"""
+    Path("study.toml").write_text(STUDY[: STUDY.index("rows = [")] + rows)
+    work, here = list(Study.read(Path("study.toml")).tables["choice"].work()), Path.cwd()
+    own, compiled = (Records(Path(f"{name}.json")) for name in ("own", "compiled"))
+    Runner(here, here / "own", own).complete(work)
+
+    runner = Runner(here, here / "compiled", compiled)
+    assert runner.through_jax(work, here / "kit") == []
+    blocked = "import runpy, sys; sys.modules['tensorflow'] = None; del sys.argv[0]; "
+    line = [sys.executable, "-c", blocked + "runpy.run_path(sys.argv[0], run_name='__main__')"]
+    subprocess.run([*line, "kit/replay.py", "kit/results"], check=True)
+    runner.complete(runner.through_jax(work, here / "kit"))
+
+    run = work[0].run
+    ours, theirs = (np.array(records.of(run)["curve"])[:, 2] for records in (own, compiled))
+    assert ours[1] < ours[0] and list(theirs) == pytest.approx(list(ours), rel=0.03)
+    # TensorFlow's loss of the adopted weights is the one that JAX measured.
+    assert theirs[1] == pytest.approx(np.load(f"kit/results/{run.name}.npz")["curve"][1, 1], 0.01)
 
 
 def test_a_row_is_also_compared_with_the_one_that_trains_as_long():

@@ -23,6 +23,9 @@ def main() -> None:
     parser.add_argument("--study", type=Path, default=Path(__file__).with_name("study.toml"))
     parser.add_argument("--data", type=Path, help="holds the folders that the study's corpora name")
     parser.add_argument("--runs", type=Path, default=Path("t2t_runs/quality"))
+    parser.add_argument(
+        "--compiled", type=Path, help="train nothing here, but through this folder: see compiled.py"
+    )
     flags = parser.parse_args()
     start_tensorflow()
     study = Study.read(flags.study)
@@ -34,7 +37,8 @@ def main() -> None:
     )
     if flags.data:
         runner = Runner(flags.data.resolve(), flags.runs.resolve(), records)
-        runner.complete(decoding for table in tables for decoding in table.work())
+        work = [decoding for table in tables for decoding in table.work()]
+        runner.complete(runner.through_jax(work, flags.compiled) if flags.compiled else work)
         for table in tables:
             runner.time([table.compared(row)[-1] for row in table.rows if row.timed])
     report.write(study, records)

@@ -68,7 +68,7 @@ def _cells(table: Table, row: Row, records: Records) -> Iterator[tuple[str, str]
         return
     yield "updates", _mean(facts("updates"), 0)
     minutes = [sum(records.of(run)["minutes"] for run in d.trainings) for d in compared]
-    yield "minutes", _mean(minutes, 1)
+    yield "minutes", _mean([each for each in minutes if each], 1)  # A compiled run has none.
     if not table.test:
         yield "dev loss", _mean(facts("dev_loss"), 3)
         yield "dev, default search", _spread(facts("dev_bleu"))
@@ -104,7 +104,7 @@ def _spread(values: list[float]) -> str:
 
 
 def _plot(table: Table, records: Records, path: Path) -> None:
-    """Each seed's dev BLEU and loss by update, and the seeds' mean BLEU by source length."""
+    """Each seed's dev loss by update, and the seeds' mean BLEU by source length."""
     from matplotlib.figure import Figure
 
     rows = {
@@ -115,19 +115,17 @@ def _plot(table: Table, records: Records, path: Path) -> None:
     if not rows:
         return
     figure = Figure((12, 3.6), layout="constrained")
-    bleu, loss, lengths = figure.subplots(1, 3)
-    best_bleu, best_loss = 0.0, float("inf")
+    loss, lengths = figure.subplots(1, 2)
+    best_loss = float("inf")
     for index, (name, decodings) in enumerate(rows.items()):
         for decoding in decodings:
-            updates, bleus, losses = zip(*records.of(decoding.run)["curve"], strict=True)
-            bleu.plot(updates, bleus, f"C{index}", linewidth=1)
+            updates, _, losses = zip(*records.of(decoding.run)["curve"], strict=True)
             loss.plot(updates, losses, f"C{index}", linewidth=1)
-            best_bleu, best_loss = max(best_bleu, *bleus), min(best_loss, *losses)
+            best_loss = min(best_loss, *losses)
         groups = list(zip(*(records.scores(d)["by_length"] for d in decodings), strict=True))
         labels = [f"{span}\n({sentences})" for (span, sentences, _), *_ in groups]
         means = [statistics.mean(seed[-1] for seed in group) for group in groups]
         lengths.plot(labels, means, f"C{index}", marker="o", label=name.replace("`", ""))
-    bleu.set(xlabel="update", ylabel="dev BLEU", ylim=(best_bleu - 10, best_bleu + 0.5))
     loss.set(xlabel="update", ylabel="dev loss", ylim=(best_loss - 0.05, best_loss + 0.8))
     lengths.set(xlabel="source length (sentences)", ylabel=f"{table.split} BLEU")
     lengths.legend()

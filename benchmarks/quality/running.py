@@ -1,6 +1,7 @@
 """Making what the records lack, with the product's own commands: one run on each core."""
 
 import contextlib
+import dataclasses
 import itertools
 import os
 import statistics
@@ -34,6 +35,30 @@ class Runner:
 
     def __init__(self, data: Path, runs: Path, records: Records) -> None:
         self._data, self._runs, self._records = data, runs, records
+
+    def through_jax(self, work: Iterable[Decoding], folder: Path) -> list[Decoding]:
+        """Writes untrained runs into the folder, and adopts those that `results/` in it holds.
+
+        Returns the work that needs no more training.
+        """
+        from benchmarks.quality.compiled import Compiled
+
+        def is_trained(run: Run) -> bool:
+            result = folder / "results" / f"{run.name}.npz"
+            if self._records.of(run) or RunFolder(self._runs / run.name).has_begun:
+                return True
+            if result.exists():
+                Compiled(self._flags(run)).adopt(result)
+            elif not (folder / f"{run.name}.json").exists():
+                alone = self._flags(dataclasses.replace(run, parent=None))
+                Compiled(alone).write(folder, run.parent.name if run.parent else "")
+            return result.exists()
+
+        def is_ready(decoding: Decoding) -> bool:
+            trained = [is_trained(run) for run in reversed(decoding.trainings)]
+            return all(trained)
+
+        return list(filter(is_ready, work))
 
     def complete(self, work: Iterable[Decoding]) -> None:
         """What takes several runs goes last, since another core may be training one of them."""
@@ -82,9 +107,17 @@ class Runner:
 
     def _train(self, run: Run) -> Path:
         """Takes a run to its end, from wherever it stands, and returns its folder."""
-        folder, corpus = self._runs / run.name, run.corpus
-        if _ended_as_recorded(RunFolder(folder), self._records.of(run)):
-            return folder
+        folder = self._runs / run.name
+        if not _ended_as_recorded(RunFolder(folder), self._records.of(run)):
+            command = ours("trainer", **self._flags(run))
+            print(f"Training {run.name}: {run.recipe}", flush=True)
+            self._call(command, run)
+            self._records.add_training(run, _facts(RunFolder(folder)))
+        return folder
+
+    def _flags(self, run: Run) -> dict[str, Any]:
+        """The trainer's. The run that it starts from is trained first."""
+        corpus = run.corpus
         files = [*self._training_files(corpus), *corpus.files(self._data, "dev")]
         names = ("source", "target", "dev_source", "dev_target")
         flags: dict[str, Any] = dict(zip(names, files, strict=True))
@@ -93,13 +126,8 @@ class Runner:
             flags["warm_start_from"] = self._train(run.parent)
         else:
             flags["vocab_size"] = corpus.vocab_size
-        print(f"Training {run.name}: {run.recipe}", flush=True)
-        command = ours(
-            "trainer", hparams=run.recipe, random_seed=run.seed, output_dir=folder, **flags
-        )
-        self._call(command, run)
-        self._records.add_training(run, _facts(RunFolder(folder)))
-        return folder
+        folder = self._runs / run.name
+        return flags | {"hparams": run.recipe, "random_seed": run.seed, "output_dir": folder}
 
     def _training_files(self, corpus: Corpus) -> list[Path]:
         files = corpus.files(self._data, "train")
@@ -175,5 +203,5 @@ def _facts(run: RunFolder) -> dict[str, Any]:
         "checkpoint": str(chosen),
         "dev_bleu": round(chosen.info.dev_bleu, 2),
         "dev_loss": round(chosen.info.dev_loss, 4),
-        "curve": [[step, bleu, curves["loss"][step]] for step, bleu in curves["bleu"].items()],
+        "curve": [[step, curves["bleu"].get(step), loss] for step, loss in curves["loss"].items()],
     }

@@ -54,7 +54,7 @@ def _run(job: Job, replicas: Replicas) -> None:
             data = dataclasses.replace(data, vocabulary=learnt.vocabulary)
         budget = _budget(job, learnt, replicas, spent)
         job = job.fitted(budget, data)
-        loop = _assemble(job, learnt, replicas, spent)
+        loop = assemble(job, learnt, replicas, spent)
         if loop.end:
             announce_finished(job, loop.end)
         else:
@@ -117,7 +117,8 @@ def _seconds_per_update(loop: Loop, budget: Budget) -> float:
     return count * loop.stream.tokens_per_batch / speed
 
 
-def _assemble(job: Job, data: PreparedData, replicas: Replicas, spent: float) -> Loop:
+def assemble(job: Job, data: PreparedData, replicas: Replicas, spent: float) -> Loop:
+    """Return the job's loop where it stands, without a recorder. Nothing is written."""
     hparams = job.hparams
     updater, progress = _restore(job, data.vocabulary, replicas)
     compiles = updater.gradients.compiles

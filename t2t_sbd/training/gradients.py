@@ -51,9 +51,9 @@ def count_tokens(batches: Sequence[Batch]) -> int:
     return sum(int(np.count_nonzero(batch.target != PAD)) for batch in batches)
 
 
-def phase_values(phase: Phase, batches: Sequence[Batch]) -> np.ndarray:
+def phase_values(phase: Phase, tokens: int) -> np.ndarray:
     """Return all the numbers of an update as one vector, which takes one copy to each device."""
-    numbers = [1 / count_tokens(batches), *phase.weights.values(), *phase.scalars.values()]
+    numbers = [1 / tokens, *phase.weights.values(), *phase.scalars.values()]
     return np.array(numbers, "float32")
 
 
@@ -171,7 +171,7 @@ class Gradients:
         self, batches: Sequence[Batch], key: tuple[int, int], phase: Phase
     ) -> Sums:
         replicas, trace = self._replicas.count, Trace.of(phase)
-        function, values = self.function(trace), phase_values(phase, batches)
+        function, values = self.function(trace), phase_values(phase, count_tokens(batches))
         tokens = self.micro_batch_tokens
         if phase.activations:
             tokens = min(tokens, self._most_tokens(phase.activations))

@@ -121,7 +121,7 @@ class Loop:
             log.info(phase.notice)
         count = self._replicas.count * hparams.optimizer_multistep_accumulate_steps
         batches, positions = zip(*itertools.islice(stream, count), strict=True)
-        rate = self._rate(phase)
+        rate = self.rate(phase)
         with tf.profiler.experimental.Trace("train", step_num=update, _r=1):
             queued = self.updater.queue(batches, (progress.seed, update), phase, rate)
         self._settle()
@@ -149,7 +149,8 @@ class Loop:
             if self.recorder:
                 self.recorder.scalars(update, results | dict(phase.scalars))
 
-    def _rate(self, phase: Phase) -> float:
+    def rate(self, phase: Phase) -> float:
+        """Return the learning rate of the coming update."""
         if phase.rate is not None:
             return phase.rate
         point, hparams = self.plan.point(self.progress), self._model.hparams

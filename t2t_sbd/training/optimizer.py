@@ -56,10 +56,13 @@ class Optimizer:
 
     @property
     def size(self) -> int:
-        """How many values `get_state` returns, about."""
-        return sum(
-            v.shape.num_elements() for v in [*self._state.values(), *self._averages.values()]
-        )
+        """How many values `get_state` returns."""
+        return sum(variable.shape.num_elements() for variable in self.variables().values())
+
+    def variables(self) -> dict[str, tf.Variable]:
+        """Return the optimizer's own variables, by name."""
+        averages = {f"average/{name}": average for name, average in self._averages.items()}
+        return self._state | averages | {"steps": self._steps}
 
     @contextlib.contextmanager
     def averaged(self) -> Iterator[None]:
